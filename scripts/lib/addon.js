@@ -1,0 +1,56 @@
+import { spawnSync } from 'node:child_process';
+import { existsSync, readFileSync, rmSync } from 'node:fs';
+import { availableParallelism } from 'node:os';
+import { binOf, capture, fromRoot, root, whenStale } from './tasks.js';
+
+export const ADDON = 'build/Release/mountwarden.node';
+
+const runs = (command) => spawnSync('sh', ['-c', `${command} --version`]).status === 0;
+
+function requireToolchain() {
+  const tools = {
+    'a C++20 compiler': [process.env.CXX ?? 'g++', 'clang++'],
+    cmake: ['cmake'],
+    make: ['make', 'ninja'],
+  };
+  const missing = Object.keys(tools).filter((name) => !tools[name].some(runs));
+  if (missing.length === 0) return;
+  throw new Error(
+    [
+      `Cannot build mountwarden's addon. Missing: ${missing.join(', ')}.`,
+      '  Debian, Ubuntu:  apt-get install g++ cmake make',
+      '  Fedora, RHEL:    dnf install gcc-c++ libstdc++-static cmake make',
+      '  Alpine:          apk add g++ cmake make linux-headers',
+    ].join('\n'),
+  );
+}
+
+/** CMake's cache is of no use after a failed configuration, or once the folder has moved. */
+function isConfigured() {
+  const cache = fromRoot('build/CMakeCache.txt');
+  return (
+    ['build/Makefile', 'build/build.ninja'].some((file) => existsSync(fromRoot(file))) &&
+    existsSync(cache) &&
+    readFileSync(cache, 'utf8').includes(`CMAKE_HOME_DIRECTORY:INTERNAL=${root}\n`)
+  );
+}
+
+const cmakeJs = (...args) => capture(process.execPath, [binOf('cmake-js'), ...args]);
+
+/** Writes the build files, and the compile_commands.json that clang-tidy reads. */
+export async function configureAddon() {
+  requireToolchain();
+  if (isConfigured()) return;
+  rmSync(fromRoot('build/CMakeCache.txt'), { force: true });
+  await cmakeJs('configure');
+}
+
+export function buildAddon() {
+  const files = { inputs: ['native', 'CMakeLists.txt'], outputs: [ADDON], stamp: 'build/.stamp' };
+  return whenStale(files, async () => {
+    await configureAddon();
+    console.error('Compiling the addon…');
+    const output = await cmakeJs('build', '--parallel', String(availableParallelism()));
+    if (output.includes('warning:')) console.error(output);
+  });
+}
