@@ -1,0 +1,102 @@
+// Text to syntax trees. The library's messages quote the source, so only its error codes are used.
+import {
+  Composer,
+  type CST,
+  type Document,
+  type ErrorCode,
+  isMap,
+  isNode,
+  isScalar,
+  isSeq,
+  Lexer,
+  Parser,
+} from 'yaml';
+import type { Path } from './fields.js';
+import { LIMITS } from './limits.js';
+
+export class YamlFault extends Error {
+  readonly offset: number;
+
+  constructor(offset: number, cause: string) {
+    super(cause);
+    this.offset = offset;
+  }
+}
+
+const QUOTE_IT = 'put the value in quotes';
+const CAUSES: Partial<Record<ErrorCode, string>> = {
+  BAD_DQ_ESCAPE: 'a backslash escape is invalid. Single quotes keep backslashes as they are',
+  BAD_INDENT: 'the indentation is wrong, or a bracket is not closed',
+  BAD_SCALAR_START: `a value starts with a reserved character: ${QUOTE_IT}`,
+  BLOCK_AS_IMPLICIT_KEY: `the indentation is wrong, or a value has ": " in it (${QUOTE_IT})`,
+  BLOCK_IN_FLOW: 'an indented block is inside brackets, or a comma is missing',
+  MISSING_CHAR: 'a quote, bracket, comma, colon or dash is missing, or the indentation is wrong',
+  MULTILINE_IMPLICIT_KEY: 'a key has no colon, or the indentation is wrong',
+  TAB_AS_INDENT: 'a tab is used for indentation. Use spaces',
+  TAG_RESOLVE_FAILED: `a value starts with "!": ${QUOTE_IT}`,
+  UNEXPECTED_TOKEN: 'something is out of place: check brackets, quotes and indentation',
+};
+
+// Scalars stay text, for yaml-values.ts to read as kubectl does. That also finds duplicate keys,
+// which the library does in quadratic time.
+const OPTIONS = {
+  schema: 'failsafe',
+  resolveKnownTags: false,
+  merge: false,
+  uniqueKeys: false,
+} as const;
+
+/** Yields one document at a time, so that only one tree is in memory. Throws `YamlFault`. */
+export function* parseTrees(text: string): Generator<Document.Parsed> {
+  for (const tree of new Composer(OPTIONS).compose(limitedTokens(text))) {
+    const [error] = tree.errors;
+    if (error) {
+      const cause = CAUSES[error.code] ?? error.code.toLowerCase().replaceAll('_', ' ');
+      throw new YamlFault(error.pos[0], `invalid YAML or JSON: ${cause}`);
+    }
+    yield tree;
+  }
+}
+
+function* limitedTokens(text: string): Generator<CST.Token> {
+  const parser = new Parser();
+  let count = 0;
+  for (const lexeme of new Lexer().lex(text)) {
+    for (const token of parser.next(lexeme)) {
+      if (token.type === 'document') count = 0;
+      // Each stray token becomes an Error with a stack, and the composer would gather them all.
+      if (token.type === 'error') {
+        throw new YamlFault(token.offset, `invalid YAML or JSON: ${CAUSES.UNEXPECTED_TOKEN}`);
+      }
+      yield token;
+    }
+    // The stack also holds the document and the scalar being read.
+    if (parser.stack.length > LIMITS.nesting + 2) {
+      throw new YamlFault(parser.offset, `is nested more than ${LIMITS.nesting} deep`);
+    }
+    if (++count > LIMITS.documentTokens) {
+      const cause = `one YAML document has over ${LIMITS.documentTokens} tokens. Split it, or use JSON`;
+      throw new YamlFault(parser.offset, cause);
+    }
+  }
+  yield* parser.end();
+}
+
+/** Where the field at `path` is written, or else its nearest parent that is. */
+export function offsetOf(tree: Document.Parsed, path: Path): number {
+  let node: unknown = tree.contents;
+  let offset = tree.contents?.range[0] ?? 0;
+  for (const step of path) {
+    let start: unknown;
+    if (isMap(node)) {
+      const pair = node.items.find(({ key }) => isScalar(key) && key.value === step);
+      start = pair?.key;
+      node = pair?.value;
+    } else if (isSeq(node) && typeof step === 'number') {
+      start = node = node.items[step];
+    }
+    if (!isNode(start) || !start.range) break;
+    offset = start.range[0];
+  }
+  return offset;
+}
