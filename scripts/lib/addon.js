@@ -35,7 +35,8 @@ function isConfigured() {
   );
 }
 
-const cmakeJs = (...args) => capture(process.execPath, [binOf('cmake-js'), ...args]);
+const cmakeJs = (...args) =>
+  capture(process.execPath, [binOf('cmake-js'), '--log-level=error', ...args]);
 
 /** Writes the build files, and the compile_commands.json that clang-tidy reads. */
 export async function configureAddon() {
