@@ -7,7 +7,7 @@ import {
   type Place,
   type Problem,
 } from './errors.js';
-import { describeIssue, isMapping, type Mapping, type Path, wrongType } from './fields.js';
+import { isMapping, type Mapping, type Path, tryParse, wrongType } from './fields.js';
 import { classify } from './kinds.js';
 import { LIMITS } from './limits.js';
 import { isDnsLabel } from './names.js';
@@ -110,7 +110,7 @@ export class Collector {
   }
 
   #parse(kind: Kind, document: Mapping, source: Source): void {
-    const result = SCHEMAS[kind].safeParse(document, { error: describeIssue });
+    const result = tryParse(SCHEMAS[kind], document);
     if (result.success) {
       this.#keep(result.data, document, source);
       return;

@@ -45,13 +45,22 @@ export function wrongType(expected: string, value: unknown): string {
   return `${wanted}, not a ${typeof value}${quotable ? ': put it in quotes' : ''}`;
 }
 
-export const describeIssue: z.core.$ZodErrorMap = (issue) => {
+const describeIssue: z.core.$ZodErrorMap = (issue) => {
   if (issue.code === 'invalid_type') return wrongType(issue.expected, issue.input);
   if (issue.code !== 'invalid_value') return undefined;
   const choices = issue.values.map(String).filter(Boolean);
   const meant = typeof issue.input === 'string' ? suggest(issue.input, choices) : undefined;
   return `must be one of ${choices.join(', ')}${meant ? `; did you mean "${meant}"?` : ''}`;
 };
+
+/** zod copies its options on every call, which is slow, so only a failed parse is given them. */
+export function tryParse<Output>(
+  schema: z.ZodType<Output>,
+  input: unknown,
+): z.ZodSafeParseResult<Output> {
+  const result = schema.safeParse(input);
+  return result.success ? result : schema.safeParse(input, { error: describeIssue });
+}
 
 const blankable = new WeakSet<z.core.$ZodType>();
 
@@ -210,7 +219,7 @@ export function parseWithin<Output>(
   input: unknown,
   context: Context,
 ): Output {
-  const result = schema.safeParse(input, { error: describeIssue });
+  const result = tryParse(schema, input);
   if (result.success) return result.data;
   for (const issue of result.error.issues) refuse(context, issue.path, issue.message);
   return z.NEVER;

@@ -1,7 +1,7 @@
 import * as z from 'zod';
 import { Collector, formatPath, type Origin } from './collector.js';
 import { ManifestError } from './errors.js';
-import { describeIssue, mapping, refuse } from './fields.js';
+import { mapping, refuse, tryParse } from './fields.js';
 import { isKind, suggestKind } from './kinds.js';
 import { namespace, objectName } from './names.js';
 import { KINDS, type KubeObject, type ObjectRef } from './objects.js';
@@ -37,7 +37,7 @@ const refs = z.array(
 
 /** Validates one `{ kind, name, namespace? }` or an array of them, and fills in the namespace. */
 export function validateRefs(input: unknown): ObjectRef[] {
-  const result = refs.safeParse(Array.isArray(input) ? input : [input], { error: describeIssue });
+  const result = tryParse(refs, Array.isArray(input) ? input : [input]);
   if (result.success) return result.data;
   throw new ManifestError(
     result.error.issues.map(({ path, message }) => ({ field: formatPath(path), cause: message })),

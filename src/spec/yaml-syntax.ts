@@ -24,6 +24,7 @@ export class YamlFault extends Error {
 }
 
 const QUOTE_IT = 'put the value in quotes';
+const OUT_OF_PLACE = 'something is out of place: check brackets, quotes and indentation';
 const CAUSES: Partial<Record<ErrorCode, string>> = {
   BAD_DQ_ESCAPE: 'a backslash escape is invalid. Single quotes keep backslashes as they are',
   BAD_INDENT: 'the indentation is wrong, or a bracket is not closed',
@@ -34,8 +35,23 @@ const CAUSES: Partial<Record<ErrorCode, string>> = {
   MULTILINE_IMPLICIT_KEY: 'a key has no colon, or the indentation is wrong',
   TAB_AS_INDENT: 'a tab is used for indentation. Use spaces',
   TAG_RESOLVE_FAILED: `a value starts with "!": ${QUOTE_IT}`,
-  UNEXPECTED_TOKEN: 'something is out of place: check brackets, quotes and indentation',
+  UNEXPECTED_TOKEN: OUT_OF_PLACE,
 };
+
+// What pasting leaves behind. The parser trips over these far from where they are.
+const PASTE_MARKS: readonly (readonly [RegExp, string])[] = [
+  [/^```/m, 'remove the Markdown code fence'],
+  [/^\/\//m, 'a comment starts with "#", not "//"'],
+  [/^ *(?:-|[\w"]+:)?\u00A0/m, 'a non-breaking space stands where a plain space is needed'],
+];
+
+function syntaxFault(text: string, offset: number, cause: string): YamlFault {
+  for (const [mark, advice] of PASTE_MARKS) {
+    const found = text.search(mark);
+    if (found >= 0) return new YamlFault(found, `invalid YAML or JSON: ${advice}`);
+  }
+  return new YamlFault(offset, `invalid YAML or JSON: ${cause}`);
+}
 
 // Scalars stay text, for yaml-values.ts to read as kubectl does. That also finds duplicate keys,
 // which the library does in quadratic time.
@@ -52,7 +68,7 @@ export function* parseTrees(text: string): Generator<Document.Parsed> {
     const [error] = tree.errors;
     if (error) {
       const cause = CAUSES[error.code] ?? error.code.toLowerCase().replaceAll('_', ' ');
-      throw new YamlFault(error.pos[0], `invalid YAML or JSON: ${cause}`);
+      throw syntaxFault(text, error.pos[0], cause);
     }
     yield tree;
   }
@@ -66,7 +82,7 @@ function* limitedTokens(text: string): Generator<CST.Token> {
       if (token.type === 'document') count = 0;
       // Each stray token becomes an Error with a stack, and the composer would gather them all.
       if (token.type === 'error') {
-        throw new YamlFault(token.offset, `invalid YAML or JSON: ${CAUSES.UNEXPECTED_TOKEN}`);
+        throw syntaxFault(text, token.offset, OUT_OF_PLACE);
       }
       yield token;
     }

@@ -100,7 +100,7 @@ export class ValueReader {
 
   #mapping(node: YAMLMap.Parsed, depth: number): object {
     const result = {};
-    const merged: object[] = [];
+    const written = new Set<string>();
     for (const pair of node.items) {
       const offset = pair.key.range[0];
       const read = this.#value(pair.key, depth);
@@ -111,19 +111,18 @@ export class ValueReader {
       const value = this.#value(pair.value, depth);
       if (key === '<<' && isScalar(pair.key) && pair.key.type === Scalar.PLAIN) {
         const sources: unknown[] = Array.isArray(value) ? value : [value];
-        for (const source of sources) {
+        // In kubectl, unlike the specification, a merge also overrides the keys written above it.
+        for (const source of sources.toReversed()) {
           if (!isMapping(source)) throw new YamlFault(offset, '"<<" can only merge mappings');
-          merged.push(source);
+          for (const [name, merged] of Object.entries(source)) define(result, name, merged);
         }
-      } else if (Object.hasOwn(result, key)) {
+      } else if (written.has(key)) {
         const hint = depth === 1 ? '. Is "---" missing between two objects?' : '';
         throw new YamlFault(offset, `this key appears twice in one mapping${hint}`);
       } else {
+        written.add(key);
         define(result, key, value);
       }
-    }
-    for (const [key, value] of merged.flatMap((source) => Object.entries(source))) {
-      if (!Object.hasOwn(result, key)) define(result, key, value);
     }
     return result;
   }

@@ -67,8 +67,9 @@ await t.test('scalars are read as kubectl reads them', async (t) => {
 });
 
 await t.test('anchors and merge keys', async (t) => {
-  const [, , merged] = scalar('[&a {x: 1, k: 1}, &b {x: 2, z: 2}, {k: 3, <<: [*a, *b]}]');
+  const [, , merged] = scalar('[&a {x: 1, k: 1}, &b {x: 2, z: 2}, {<<: [*a, *b], k: 3}]');
   t.strictSame(merged, { x: 1, k: 3, z: 2 });
+  t.strictSame(scalar('{k: 3, <<: {k: 1}}'), { k: 1 }, 'as in kubectl, the later one wins');
   t.equal(scalar(`[&a {x: 1}${', *a'.repeat(5000)}]`).length, 5001, 'one anchor, used often');
   t.ok(parse(`${SECRET}stringData: {__proto__: x}`).objects[0].data.has('__proto__'));
 });
@@ -98,6 +99,9 @@ await t.test('a problem has its file, line, field and cause', async (t) => {
     ['{"kind": "List", "items": [\n', 'in.yaml:1: invalid YAML or JSON'],
     [`${SECRET}\0\0\0`, 'in.yaml:3: has a control character'],
     [Buffer.from(`${SECRET}# é`, 'latin1'), 'in.yaml:3: is not valid UTF-8'],
+    [`\`\`\`yaml\n${SECRET}\`\`\`\n`, 'in.yaml:1: invalid YAML or JSON: remove the Markdown'],
+    ['// saved\n{\n"kind": "Pod"\n}', 'in.yaml:1: invalid YAML or JSON: a comment starts with'],
+    [`${SECRET}type:\u00A0Opaque\ndata: {}`, 'in.yaml:3: invalid YAML or JSON: a non-breaking'],
     ['No resources found.', 'in.yaml:1: must be a Kubernetes object, not a string'],
   ];
   for (const [text, expected] of cases) t.match(refused(text).message, expected, expected);
