@@ -1,0 +1,114 @@
+#include "steps/tree_walk.h"
+
+#include "base/directory_reader.h"
+#include "base/syscalls.h"
+
+namespace mw {
+namespace {
+
+constexpr size_t kOpenLevels = 16;
+// Someone who keeps changing the tree gets an error reported, not a walk without end.
+constexpr int kMaxPasses = 32;
+
+uint64_t inodeOf(int fd) {
+  struct statx status;
+  return statAt(fd, "", 0, STATX_INO, status) == 0 ? status.stx_ino : 0;
+}
+
+}  // namespace
+
+void TreeWalk::walk(const Place& top) {
+  topPath_ = top.path;
+  Fd fd = openAt(top.fd(), ".", O_RDONLY | O_DIRECTORY, kBeneathOnOneMount);
+  if (!fd) fail("openat2", top.path);
+  levels_.clear();
+  levels_.push_back({std::move(fd), ""});
+  while (true) {
+    if (progress_.isCancelled) throw SysError(ECANCELED, "getdents", topPath_);
+    auto& pending = levels_.back().subdirectories;
+    if (!pending.empty()) {
+      std::string name = std::move(pending.back());
+      pending.pop_back();
+      descend(std::move(name), 0);
+    } else if (!readMore()) {
+      if (levels_.size() == 1) break;
+      ascend();
+    }
+  }
+  if (firstFailure_) throw SysError(*firstFailure_);
+}
+
+bool TreeWalk::readMore() {
+  Level& level = levels_.back();
+  const auto collect = [&](const dirent64& entry) {
+    level.resumeAt = entry.d_off;
+    if (entry.d_type == DT_DIR || !visitFile(level.fd.get(), entry.d_name)) {
+      level.subdirectories.emplace_back(entry.d_name);
+    }
+    progress_.entries.fetch_add(1, std::memory_order_relaxed);
+  };
+  const int result = readEntries(level.fd.get(), collect);
+  // ENOENT: someone else has removed the directory.
+  if (result < 0 && errno != ENOENT) noteFailure(errno, "getdents", "");
+  return result > 0;
+}
+
+void TreeWalk::descend(std::string name, int passes) {
+  Level& parent = levels_.back();
+  Fd fd = openAt(parent.fd.get(), name.c_str(), O_RDONLY | O_DIRECTORY, kBeneathOnOneMount);
+  if (!fd) {
+    if (errno == EXDEV) {
+      visitMount(name.c_str());
+    } else if (errno == ENOTDIR || errno == ELOOP) {
+      visitFile(parent.fd.get(), name.c_str());  // Swapped since it was listed.
+    } else if (errno != ENOENT) {
+      noteFailure(errno, "openat2", name.c_str());
+    }
+    return;
+  }
+  if (levels_.size() > kOpenLevels) {
+    parent.inode = inodeOf(parent.fd.get());
+    parent.fd = Fd();
+  }
+  levels_.push_back({std::move(fd), std::move(name), passes});
+}
+
+void TreeWalk::ascend() {
+  Level done = std::move(levels_.back());
+  levels_.pop_back();
+  if (!levels_.back().fd && !reopenParent(done.fd.get())) {
+    // The directory has moved, so ".." may be anywhere. Only a descriptor that we kept is safe.
+    if (++restarts_ > kMaxPasses) {
+      throw SysError(EAGAIN, "openat2", topPath_, "directories keep moving during the walk");
+    }
+    levels_.erase(levels_.begin() + kOpenLevels, levels_.end());
+    levels_.back().subdirectories.clear();
+    check(lseek64(levels_.back().fd.get(), 0, SEEK_SET), "lseek", topPath_);
+    return;
+  }
+  if (visitDirectory(levels_.back().fd.get(), done.name.c_str(), done.fd.get())) return;
+  if (done.passes < kMaxPasses) {
+    descend(std::move(done.name), done.passes + 1);
+  } else {
+    noteFailure(ENOTEMPTY, "rmdir", done.name.c_str(), "something keeps writing to it");
+  }
+}
+
+bool TreeWalk::reopenParent(int child) {
+  Level& parent = levels_.back();
+  Fd fd = openAt(child, "..", O_RDONLY | O_DIRECTORY, kernel::kResolveNoXdev);
+  if (!fd || parent.inode == 0 || inodeOf(fd.get()) != parent.inode) return false;
+  if (lseek64(fd.get(), parent.resumeAt, SEEK_SET) < 0) return false;
+  parent.fd = std::move(fd);
+  return true;
+}
+
+void TreeWalk::noteFailure(int code, const char* syscall, const char* name, const char* detail) {
+  if (firstFailure_) return;
+  std::string path = topPath_;
+  for (size_t i = 1; i < levels_.size(); i++) path.append("/").append(levels_[i].name);
+  if (*name != '\0') path.append("/").append(name);
+  firstFailure_.emplace(code, syscall, path, detail);
+}
+
+}  // namespace mw
