@@ -1,0 +1,86 @@
+import { constants } from 'node:os';
+import { getSystemErrorMap } from 'node:util';
+
+/** A failed system call, in the shape of Node's own. `errno` is negative, as there. */
+export interface MountError extends Error {
+  code: string;
+  errno: number;
+  syscall: string;
+  path: string;
+}
+
+/** Linux's numbers, with those that filesystems return and Node has no name for. */
+export const errno = {
+  ...constants.errno,
+  ENOTBLK: 15,
+  EHOSTDOWN: 112,
+  EUCLEAN: 117,
+  ENOMEDIUM: 123,
+} as const;
+export type ErrorCode = keyof typeof errno;
+
+const PRIVILEGED_CALLS = new Set([
+  'mount',
+  'umount2',
+  'open_tree',
+  'move_mount',
+  'mount_setattr',
+  'setns',
+  'unshare',
+]);
+
+const HINTS: Partial<Record<string, string>> = {
+  'ENODEV mount': 'the kernel does not know this filesystem type',
+  'ENOTBLK mount': 'the source must be a block device, and an image file needs a loop device',
+  'EINVAL mount': "check the type, source and options; the kernel's log may say more",
+  'EINVAL umount2': 'the mount is locked by a more privileged namespace, or belongs to another',
+  'EINVAL setns': 'the file is not a mount namespace',
+  'EINVAL move_mount': 'a directory binds only on a directory, and a file on a file',
+  'EINVAL open_tree': 'the source is unbindable, or has locked submounts and needs `recursive`',
+  'EXDEV openat2': 'a mount is in the way',
+  'ELOOP openat2': 'a symbolic link is in the way',
+  'ENOSYS statx': 'mountwarden needs Linux 5.8 or later',
+  'ENOSYS openat2': 'mountwarden needs Linux 5.8 or later',
+};
+
+function hintFor(code: string, syscall: string): string | undefined {
+  if (code === 'EPERM' && PRIVILEGED_CALLS.has(syscall)) {
+    return (
+      'this needs CAP_SYS_ADMIN: run as root or in a privileged container, ' +
+      'or in a user namespace of your own (`unshare -Urm`)'
+    );
+  }
+  return HINTS[`${code} ${syscall}`];
+}
+
+export function mountError(
+  code: ErrorCode | number,
+  syscall: string,
+  path: string,
+  detail?: string,
+): MountError {
+  const number = typeof code === 'number' ? code : errno[code];
+  const name = Object.entries(errno).find(([, value]) => value === number)?.[0] ?? `E${number}`;
+  const meaning = getSystemErrorMap().get(-number)?.[1];
+  const reason = detail || hintFor(name, syscall);
+  const message =
+    `${name}: ${meaning ? `${meaning}, ` : ''}${syscall}` +
+    `${path ? ` '${path}'` : ''}${reason ? `: ${reason}` : ''}`;
+  return Object.assign(new Error(message), { code: name, errno: -number, syscall, path });
+}
+
+export function hasCode(error: unknown, ...codes: ErrorCode[]): error is MountError {
+  return error instanceof Error && 'code' in error && codes.some((code) => code === error.code);
+}
+
+/** For `promise.catch`: gives undefined for these errors and rethrows any other. */
+export function ignoring(...codes: ErrorCode[]): (error: unknown) => undefined {
+  return (error) => {
+    if (!hasCode(error, ...codes)) throw error;
+    return undefined;
+  };
+}
+
+export function messageOf(error: unknown): string {
+  return error instanceof Error ? error.message : String(error);
+}

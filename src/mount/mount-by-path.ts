@@ -1,0 +1,107 @@
+import { bind, setPropagation, undoOnFailure } from './bind.js';
+import { mountError } from './errors.js';
+import { describeAttempt, toMountCall } from './filesystem.js';
+import { MS, PER_MOUNT } from './flags.js';
+import { mountStep } from './mount-steps.js';
+import type { Namespace, RunOptions } from './namespace.js';
+import { flagsAfter, parseOptions, type ParsedOptions } from './options.js';
+import { join } from './paths.js';
+import { Place } from './place.js';
+import { locate, open, realPath } from './steps.js';
+
+export interface MountByPath {
+  source: string | undefined;
+  /** A full path. */
+  target: string;
+  type: string | undefined;
+  options: readonly string[];
+  /** What relative paths in the source and the options start from. */
+  workingDirectory: () => string;
+}
+
+// Types whose mount(2) talks to nobody, and whose source and options hold no path.
+const INSTANT_TYPES = new Set(['tmpfs', 'ramfs', 'proc', 'sysfs', 'devpts', 'mqueue', 'cgroup2']);
+
+/** What mount(8) does with one source and one target, less its helpers and fstab. */
+export async function mountByPath(
+  namespace: Namespace,
+  request: MountByPath,
+  options: RunOptions,
+): Promise<void> {
+  const { source, type } = request;
+  const parsed = parseOptions(request.options);
+  const target = Place.at(namespace, request.target);
+  try {
+    if (parsed.set & MS.REMOUNT) {
+      await remount(target, parsed, options);
+    } else if (parsed.set & MS.BIND) {
+      if (!source) throw new TypeError('a bind needs a source');
+      const from = source.startsWith('/') ? source : join(request.workingDirectory(), source);
+      const recursive = (parsed.set & MS.REC) !== 0;
+      await bind(Place.at(namespace, from), target, { ...parsed, recursive }, options);
+    } else if (type !== undefined || parsed.set & MS.MOVE) {
+      await mountNew(target, request, parsed, options);
+    } else if (parsed.propagation.length > 0 && parsed.set === 0 && parsed.data.length === 0) {
+      await target.run(
+        parsed.propagation.map((flags) => mountStep({ flags })),
+        options,
+      );
+    } else {
+      throw new TypeError('type is needed, but for a bind, move, remount or change of propagation');
+    }
+  } catch (error) {
+    throw describeAttempt(error, {
+      ...(source && { source }),
+      ...(type && { type }),
+      options: request.options,
+    });
+  }
+}
+
+async function mountNew(
+  target: Place,
+  request: MountByPath,
+  parsed: ParsedOptions,
+  options: RunOptions,
+): Promise<void> {
+  const { namespace } = target;
+  const isInstant = INSTANT_TYPES.has(request.type ?? '');
+  const call = toMountCall(
+    { ...request, source: request.source ?? request.type },
+    parsed,
+    target.path,
+  );
+  const mount = [open(isInstant ? '/' : request.workingDirectory()), mountStep(call, target.path)];
+  // Other types may look up paths, or wait for a server. FUSE finds its descriptor by number, and
+  // so does a path through /proc/self/fd, which a child would not have.
+  const usesDescriptor = /(?:^|,)[rw]?fd(?:no)?=|\/fd\/\d/.test(`${call.data},${call.source}`);
+  const isolation = usesDescriptor ? false : isInstant ? target.isolation : true;
+  await namespace.run(mount, { ...options, isolation });
+  if (parsed.propagation.length === 0) return;
+
+  const [path, { mountId }] = await target.run([realPath, locate()]);
+  const mounted = { namespace, path, mountId };
+  await undoOnFailure(mounted, () => setPropagation(mounted, parsed.propagation));
+}
+
+/** The kernel clears every flag that a remount leaves out, so the current ones are repeated. */
+export async function remount(
+  target: Place,
+  parsed: ParsedOptions,
+  options?: RunOptions,
+): Promise<void> {
+  const { index } = target.namespace;
+  const [{ mountId, isMountPoint }] = await target.run([locate()], options);
+  const known = (await index.current()).byId(mountId);
+  const [entry] = index.reread(known && isMountPoint ? [known] : []);
+  if (!entry) throw mountError('EINVAL', 'mount', target.path, 'nothing is mounted there');
+
+  const isOneMount = (parsed.set & MS.BIND) !== 0;
+  const ofFilesystem = isOneMount ? [] : entry.superOptions.filter((option) => option !== 'rw');
+  const flags = flagsAfter([...entry.options, ...ofFilesystem], parsed);
+  const call = isOneMount
+    ? { flags: flags & (PER_MOUNT | MS.REMOUNT | MS.BIND) }
+    : { ...toMountCall({}, parsed, target.path), flags };
+  const propagate = parsed.propagation.map((change) => mountStep({ flags: change }));
+  await target.mounted(mountId).run([mountStep(call), ...propagate], options);
+}

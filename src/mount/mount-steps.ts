@@ -1,0 +1,31 @@
+import { step, type Step } from './steps.js';
+
+export interface MountCall {
+  source?: string | undefined;
+  type?: string | undefined;
+  flags: number;
+  data?: string | undefined;
+}
+
+/** mount(2) on exactly the current place, or on `path` with relative paths starting from here. */
+export const mountStep = ({ source, type, flags, data }: MountCall, path?: string): Step<true> =>
+  step('mount', source, type, flags, data, path);
+
+/** Moves onto a bind of here that is not attached yet, and that ends with the batch if never. */
+export const cloneTree = (recursive: boolean): Step<null> => step('cloneTree', recursive);
+
+/** Linux 5.12. */
+export const setMountAttributes = (
+  [set, clear]: [number, number],
+  propagation: number,
+  recursive: boolean,
+): Step<true> => step('setMountAttributes', set, clear, propagation, recursive);
+
+/** Attaches the held tree here. */
+export const attach: Step<null> = step('attach');
+
+/** `covered`: another mount is on top there. `symlink`: the name is one, and was not followed. */
+export type UnmountResult = 'unmounted' | 'absent' | 'covered' | 'symlink';
+
+export const unmountStep = (name: string, flags: number, mountId?: number): Step<UnmountResult> =>
+  step('unmount', name, flags, mountId);

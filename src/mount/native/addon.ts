@@ -1,0 +1,73 @@
+import { createRequire } from 'node:module';
+import { fileURLToPath } from 'node:url';
+
+declare const kind: unique symbol;
+type Opaque<Name> = { readonly [kind]: Name };
+
+/** An open descriptor, owned by the addon. */
+export type Handle = Opaque<'handle'>;
+export type Pool = Opaque<'pool'>;
+export type Progress = Opaque<'progress'>;
+type Dispatcher = Opaque<'dispatcher'>;
+
+export interface Failure {
+  errno: number;
+  syscall: string;
+  path: string;
+  detail: string;
+}
+
+export interface PackedTable {
+  text: string;
+  numbers: Float64Array;
+}
+
+/** Whether a batch runs in a child process, or the paths whose lookup decides that. */
+export type Isolation = boolean | readonly string[];
+export type Outcome = unknown[] | Failure;
+
+interface Addon {
+  createPool(mountNamespace: string | null, maxThreads: number): Pool | Failure;
+  closePool(pool: Pool): void;
+  poolLoad(pool: Pool): { threads: number; stuck: number };
+  createDispatcher(deliver: (ticketsAndOutcomes: (number | Outcome)[]) => void): Dispatcher;
+  keepAlive(dispatcher: Dispatcher, wanted: boolean): void;
+  submit(
+    dispatcher: Dispatcher,
+    pool: Pool,
+    ticket: number,
+    calls: readonly unknown[],
+    isolation: Isolation,
+    deadlineMs: number,
+    progress: Progress | undefined,
+  ): void;
+  runSync(pool: Pool, calls: readonly unknown[]): Outcome;
+  isMountPointSync(path: string): boolean | Failure;
+  parseMountInfo(text: string | Uint8Array): PackedTable | Failure;
+  closeHandle(handle: Handle): void;
+  descriptorOf(handle: Handle): number;
+  createProgress(): Progress;
+  entriesVisited(progress: Progress): number;
+  cancel(progress: Progress): void;
+  /** Whether MOUNTWARDEN_WITHOUT forces the fallback for a kernel feature. */
+  isWithheld(feature: string): boolean;
+}
+
+function load(): Addon {
+  if (process.platform !== 'linux') {
+    throw new Error(`mountwarden needs Linux 5.8 or later, and this is ${process.platform}.`);
+  }
+  const packageRoot = fileURLToPath(new URL('../../..', import.meta.url));
+  const findAddon = createRequire(import.meta.url)('node-gyp-build') as (root: string) => Addon;
+  try {
+    return findAddon(packageRoot);
+  } catch (cause) {
+    throw new Error(
+      "mountwarden's native addon is missing or can't be loaded. " +
+        'Build it with `npm rebuild mountwarden`, which needs g++, make and cmake.',
+      { cause },
+    );
+  }
+}
+
+export const addon = load();

@@ -1,0 +1,77 @@
+import { hasCode } from './errors.js';
+import type { Namespace, WaitOptions } from './namespace.js';
+import { Place } from './place.js';
+import { locate, stat, tolerating, usage, type Location } from './steps.js';
+
+export type MountState = 'missing' | 'not-mounted' | 'mounted' | 'dead' | 'unresponsive';
+export type Health = 'mounted' | 'dead' | 'unresponsive';
+
+export const PROBE_TIMEOUT_MS = 1000;
+
+/** Mounts with a probe that is past its deadline and can't be killed. It pins the id, too. */
+const unanswered = new WeakMap<Namespace, Set<number>>();
+
+function ailmentOf(error: unknown): 'dead' | 'unresponsive' {
+  if (hasCode(error, 'ETIMEDOUT')) return 'unresponsive';
+  const isDead =
+    hasCode(error, 'ENOTCONN', 'ECONNABORTED', 'ECONNREFUSED', 'ESTALE', 'EIO') ||
+    hasCode(error, 'EHOSTDOWN', 'ENODEV', 'EUCLEAN');
+  if (isDead) return 'dead';
+  throw error;
+}
+
+/** Asks a mount's filesystem whether it is there, from a child process. */
+export async function probeHealth(
+  mountPoint: Place,
+  mountId: number,
+  { signal, timeoutMs = PROBE_TIMEOUT_MS }: WaitOptions = {},
+): Promise<Health> {
+  const waiting = unanswered.get(mountPoint.namespace) ?? new Set();
+  unanswered.set(mountPoint.namespace, waiting);
+  // Asking again would only leave another thread stuck.
+  if (waiting.has(mountId)) return 'unresponsive';
+
+  let hasEnded = false;
+  const onEnd = (): void => {
+    hasEnded = true;
+    waiting.delete(mountId);
+  };
+  // A refusal is an answer.
+  const ask = [stat(), usage].map((each) => tolerating<unknown>(each, 'ENOSYS', 'EACCES', 'EPERM'));
+  try {
+    await mountPoint.mounted(mountId).isolated().run(ask, { signal, timeoutMs, onEnd });
+    return 'mounted';
+  } catch (error) {
+    const ailment = ailmentOf(error);
+    if (!hasEnded) waiting.add(mountId);
+    return ailment;
+  }
+}
+
+export async function probeMount(
+  namespace: Namespace,
+  path: string,
+  { signal, timeoutMs = PROBE_TIMEOUT_MS }: WaitOptions,
+): Promise<MountState> {
+  const place = Place.at(namespace, path);
+  const endsAt = performance.now() + timeoutMs;
+  const remaining = (): WaitOptions => ({
+    signal,
+    timeoutMs: Math.max(1, endsAt - performance.now()),
+  });
+  for (;;) {
+    let location: Location;
+    try {
+      [location] = await place.run([locate()], remaining());
+    } catch (error) {
+      return hasCode(error, 'ENOENT', 'ENOTDIR') ? 'missing' : ailmentOf(error);
+    }
+    if (!location.isMountPoint) return 'not-mounted';
+    try {
+      return await probeHealth(place, location.mountId, remaining());
+    } catch (error) {
+      // The mount has changed since we looked.
+      if (!hasCode(error, 'EXDEV', 'ENOENT') || performance.now() > endsAt) throw error;
+    }
+  }
+}

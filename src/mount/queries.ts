@@ -1,0 +1,70 @@
+import { ignoring } from './errors.js';
+import type { Namespace, RunOptions } from './namespace.js';
+import { isWithin } from './paths.js';
+import { Place } from './place.js';
+import { locate, open, realPath, type Location } from './steps.js';
+import { copyOf, pathInFilesystem, type MountEntry } from './table/entry.js';
+import { unpackEntries } from './table/packed-table.js';
+import { readMountInfo } from './table/reading-tracker.js';
+
+export interface Resolved extends Location {
+  /** As the mount table spells it. */
+  path: string;
+}
+
+/** Follows symlinks. Undefined for a missing path. */
+export async function resolvePath(
+  namespace: Namespace,
+  path: string,
+  options?: RunOptions,
+): Promise<Resolved | undefined> {
+  const found = await Place.at(namespace, path)
+    .run([realPath, locate()], options)
+    .catch(ignoring('ENOENT', 'ENOTDIR'));
+  return found && { path: found[0], ...found[1] };
+}
+
+export async function listMounts(
+  namespace: Namespace,
+  under: string | undefined,
+  options: RunOptions,
+): Promise<MountEntry[]> {
+  if (under === undefined) return unpackEntries((await namespace.run([readMountInfo], options))[0]);
+  const resolved = await resolvePath(namespace, under, options);
+  if (!resolved) return [];
+  const table = await namespace.index.exactAround(resolved.path, resolved.mountId);
+  return namespace.index.under(table, resolved.path).map(copyOf);
+}
+
+export function listMountsSync(namespace: Namespace, under: string | undefined): MountEntry[] {
+  const readAll = (): MountEntry[] => unpackEntries(namespace.runSync([readMountInfo])[0]);
+  if (under === undefined) return readAll();
+  try {
+    const [, path] = namespace.runSync([open(under), realPath]);
+    return readAll().filter(({ target }) => isWithin(target, path));
+  } catch (error) {
+    if (error instanceof Error && 'path' in error && error.path !== under) throw error;
+    return ignoring('ENOENT', 'ENOTDIR')(error) ?? [];
+  }
+}
+
+/** Other mounts of the directory at `path`, or of one below it. */
+export async function mountRefs(
+  namespace: Namespace,
+  path: string,
+  options: RunOptions,
+): Promise<MountEntry[]> {
+  const resolved = await resolvePath(namespace, path, options);
+  if (!resolved) return [];
+  const table = await namespace.index.exactAround(resolved.path, resolved.mountId);
+  const host = table.byId(resolved.mountId);
+  if (!host) return [];
+  const directory = pathInFilesystem(host, resolved.path);
+  // A twin or a second layer at the same path is no other use of the directory.
+  const isReference = (entry: MountEntry): boolean =>
+    isWithin(entry.root, directory) && entry.target !== resolved.path;
+  return namespace.index
+    .reread(table.ofDevice(host).filter(isReference))
+    .filter(isReference)
+    .map(copyOf);
+}

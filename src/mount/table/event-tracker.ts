@@ -1,0 +1,114 @@
+import { addon, type Handle, type PackedTable, type Pool } from '../native/addon.js';
+import { dispatchSync } from '../native/dispatch.js';
+import { step } from '../native/step.js';
+import type { MountEntry, MountEvent } from './entry.js';
+import { MountTable } from './mount-table.js';
+import { unpackByUniqueId } from './packed-table.js';
+import { RenameWatch } from './rename-watch.js';
+import type { Publish, Tracker } from './tracker.js';
+
+/**
+ * Follows the table by fanotify and statmount (Linux 6.15), at a cost for each change that does
+ * not depend on the table's size. Neither call waits for a filesystem, so both are synchronous.
+ */
+export class EventTracker implements Tracker {
+  readonly news: { handle: Handle; priority: boolean };
+  readonly renames: RenameWatch;
+  readonly #pool: Pool;
+  readonly #publish: Publish;
+  #table = new MountTable();
+  #byUniqueId = new Map<number, MountEntry>();
+  readonly #uniqueIds = new WeakMap<MountEntry, number>();
+
+  /** Throws where the kernel, or our privileges, don't allow it. */
+  constructor(pool: Pool, publish: Publish) {
+    this.#pool = pool;
+    this.#publish = publish;
+    const [handle] = dispatchSync(pool, [step<Handle>('openMountEvents')]);
+    this.news = { handle, priority: false };
+    this.renames = new RenameWatch(pool);
+    try {
+      this.#replaceAll(this.#describe(null));
+    } catch (error) {
+      this.close();
+      throw error;
+    }
+  }
+
+  current(): MountTable {
+    const [changed] = dispatchSync(this.#pool, [
+      step<number[] | null>('readMountEvents', this.news.handle),
+    ]);
+    if (changed === null) return this.reload();
+    if (changed.length > 0) this.#update([...new Set(changed)]);
+    return this.#table;
+  }
+
+  currentSync(): MountTable {
+    return this.current();
+  }
+
+  reload(): MountTable {
+    const before = this.#byUniqueId;
+    const after = this.#describe(null);
+    this.#replaceAll(after);
+    const only = (these: typeof after, those: typeof after, type: MountEvent['type']) =>
+      [...these].filter(([id]) => !those.has(id)).map(([, entry]) => ({ type, entry }));
+    this.#publish([...only(before, after, 'unmounted'), ...only(after, before, 'mounted')]);
+    return this.#table;
+  }
+
+  reread(entries: readonly MountEntry[]): MountEntry[] {
+    if (entries.length === 0) return [];
+    const uniqueIds = entries.flatMap((entry) => this.#uniqueIds.get(entry) ?? []);
+    this.#update(uniqueIds);
+    return uniqueIds.flatMap((id) => this.#byUniqueId.get(id) ?? []);
+  }
+
+  close(): void {
+    addon.closeHandle(this.news.handle);
+    this.renames.close();
+  }
+
+  #describe(uniqueIds: number[] | null): Map<number, MountEntry> {
+    const [packed] = dispatchSync(this.#pool, [step<PackedTable>('statMounts', uniqueIds)]);
+    return unpackByUniqueId(packed);
+  }
+
+  #replaceAll(entries: Map<number, MountEntry>): void {
+    this.#byUniqueId = entries;
+    for (const [uniqueId, entry] of entries) this.#uniqueIds.set(entry, uniqueId);
+    this.#table = new MountTable(entries.values());
+    this.renames.reset();
+  }
+
+  #update(uniqueIds: number[]): void {
+    const described = this.#describe(uniqueIds);
+    const events: MountEvent[] = [];
+    const stayed = new Set<MountEntry>();
+    // Removals go first, since a new mount may have the id or the device of an old one.
+    for (const uniqueId of uniqueIds) {
+      const known = this.#byUniqueId.get(uniqueId);
+      const now = described.get(uniqueId);
+      if (!known) continue;
+      if (now?.target === known.target && now.root === known.root) {
+        Object.assign(known, now);
+        described.delete(uniqueId);
+        continue;
+      }
+      this.#byUniqueId.delete(uniqueId);
+      this.#table.remove(known);
+      this.renames.forget(known, this.#table);
+      if (now?.target !== known.target) events.push({ type: 'unmounted', entry: known });
+      else stayed.add(now);
+    }
+    for (const [uniqueId, entry] of described) {
+      this.#byUniqueId.set(uniqueId, entry);
+      this.#uniqueIds.set(entry, uniqueId);
+      this.#table.add(entry);
+      this.renames.learn(entry);
+      if (!stayed.has(entry)) events.push({ type: 'mounted', entry });
+    }
+    this.#publish(events);
+  }
+}

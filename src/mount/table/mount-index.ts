@@ -1,0 +1,142 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Pool } from '../native/addon.js';
+import { dispatch } from '../native/dispatch.js';
+import { listenForNews } from '../news.js';
+import { isWithin } from '../paths.js';
+import { expectMount, open } from '../steps.js';
+import { deviceOf, hasServer, type MountEntry, type MountEvent } from './entry.js';
+import { EventTracker } from './event-tracker.js';
+import type { MountTable } from './mount-table.js';
+import { ReadingTracker } from './reading-tracker.js';
+import type { Tracker } from './tracker.js';
+
+export interface Subscriber {
+  onEvents(events: MountEvent[]): void;
+  onError(error: unknown): void;
+  /** Wants each event as soon as possible, rather than a burst's events together. */
+  eager?: boolean;
+}
+
+const BURST_MS = 20;
+
+/** The mounts of one namespace. It proposes; the kernel confirms each destructive step. */
+export class MountIndex {
+  readonly #pool: Pool;
+  readonly #subscribers = new Set<Subscriber>();
+  #started: Tracker | undefined;
+  #stopListening: (() => void) | undefined;
+
+  constructor(pool: Pool) {
+    this.#pool = pool;
+  }
+
+  /** The table, with every attach and detach from before the call. Don't change its entries. */
+  async current(): Promise<MountTable> {
+    return this.#tracker.current();
+  }
+
+  /** For when the kernel has contradicted the index, as it can after a rename. */
+  async reload(): Promise<MountTable> {
+    return this.#tracker.reload();
+  }
+
+  /** These entries of the current table as they are now, less any that have gone. */
+  reread(entries: readonly MountEntry[]): MountEntry[] {
+    return this.#tracker.reread(entries);
+  }
+
+  /** The mounts of `table` at a resolved path and below it, read again. */
+  under(table: MountTable, path: string): MountEntry[] {
+    return this.reread(table.under(path)).filter((entry) => isWithin(entry.target, path));
+  }
+
+  /**
+   * The table, exact even after renames in all that concerns the filesystem of `path`, a resolved
+   * path on the mount `mountId`.
+   */
+  async exactAround(path: string, mountId: number): Promise<MountTable> {
+    const tracker = this.#tracker;
+    if (!(tracker instanceof EventTracker)) return tracker.reload();
+    const host = tracker.current().byId(mountId);
+    if (!host) return tracker.reload();
+    if (!tracker.renames.covers(host) && !(await this.#watchRenames(tracker, path, host))) {
+      return tracker.reload();
+    }
+    const table = tracker.current();
+    if (tracker.renames.mayHaveChanged(table)) return tracker.reload();
+    // A rename on another filesystem matters only if it has moved the host itself.
+    return tracker.reread([host])[0] === host ? table : tracker.reload();
+  }
+
+  /** Events start from the moment of the call. Returns the function that ends them. */
+  subscribe(subscriber: Subscriber): () => void {
+    this.#tracker.currentSync();
+    this.#subscribers.add(subscriber);
+    this.#stopListening ??= listenForNews(
+      this.#tracker.news,
+      () => this.#catchUp(),
+      (error) => this.#subscribers.forEach((each) => each.onError(error)),
+    );
+    return () => {
+      this.#subscribers.delete(subscriber);
+      if (this.#subscribers.size === 0) this.#endListening();
+    };
+  }
+
+  get hasEagerSubscriber(): boolean {
+    return this.#subscribers.size > 0 && [...this.#subscribers].some(({ eager }) => eager);
+  }
+
+  close(): void {
+    this.#endListening();
+    this.#started?.close();
+  }
+
+  get #tracker(): Tracker {
+    if (this.#started) return this.#started;
+    const publish = (events: MountEvent[]): void => {
+      if (events.length > 0) this.#subscribers.forEach((each) => each.onEvents(events));
+    };
+    try {
+      this.#started = new EventTracker(this.#pool, publish);
+    } catch {
+      this.#started = new ReadingTracker(this.#pool, publish);
+    }
+    return this.#started;
+  }
+
+  async #watchRenames(tracker: EventTracker, path: string, host: MountEntry): Promise<boolean> {
+    // Placing the mark calls statfs.
+    if (hasServer(host)) return false;
+    try {
+      const steps = [open(path), expectMount(host.id), tracker.renames.watchStep()];
+      await dispatch(this.#pool, steps, { isolation: [path] });
+    } catch {
+      return false;
+    }
+    const table = tracker.current();
+    const isOnHost = (entry: MountEntry | undefined): boolean =>
+      entry !== undefined && deviceOf(entry) === deviceOf(host);
+    const affected = table.entries.filter(
+      (each) => isOnHost(each) || isOnHost(table.parentOf(each)),
+    );
+    // An entry that has changed is a new object, and those below it have moved with it.
+    if (tracker.reread(affected).some((entry, i) => entry !== affected[i])) tracker.reload();
+    tracker.renames.noteWatched(host);
+    return true;
+  }
+
+  async #catchUp(): Promise<void> {
+    try {
+      await this.current();
+    } catch (error) {
+      this.#subscribers.forEach((each) => each.onError(error));
+    }
+    if (!this.hasEagerSubscriber) await sleep(BURST_MS, undefined, { ref: false });
+  }
+
+  #endListening(): void {
+    this.#stopListening?.();
+    this.#stopListening = undefined;
+  }
+}

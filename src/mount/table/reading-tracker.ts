@@ -1,0 +1,114 @@
+import { addon, type Handle, type PackedTable, type Pool } from '../native/addon.js';
+import { dispatch, dispatchSync } from '../native/dispatch.js';
+import { step, type Step } from '../native/step.js';
+import { deviceOf, type MountEntry, type MountEvent } from './entry.js';
+import { MountTable } from './mount-table.js';
+import { unpackEntries } from './packed-table.js';
+import type { Publish, Tracker } from './tracker.js';
+
+export const readMountInfo: Step<PackedTable> = step('readMountInfo');
+
+function missingFrom(other: MountTable, table: MountTable, type: MountEvent['type']): MountEvent[] {
+  // Ids are reused, so one alone doesn't make two entries the same mount.
+  const isMissing = (entry: MountEntry): boolean => {
+    const twin = other.byId(entry.id);
+    return twin?.target !== entry.target || deviceOf(twin) !== deviceOf(entry);
+  };
+  return table.entries.filter(isMissing).map((entry) => ({ type, entry }));
+}
+
+/** Follows the table by reading mountinfo again. Callers that come together share one read. */
+export class ReadingTracker implements Tracker {
+  readonly news: { handle: Handle; priority: boolean };
+  readonly #pool: Pool;
+  readonly #publish: Publish;
+  /** Polling clears the signal, so this can't be the handle that the listener waits on. */
+  readonly #changes: Handle;
+  #table: MountTable | undefined;
+  #isStale = true;
+  #readsBegun = 0;
+  #readShown = 0;
+  #reading: Promise<MountTable> | undefined;
+  #queued: Promise<MountTable> | undefined;
+
+  constructor(pool: Pool, publish: Publish) {
+    const open = step<Handle>('openMountInfo');
+    const [changes, handle] = dispatchSync(pool, [open, open]);
+    this.#pool = pool;
+    this.#publish = publish;
+    this.#changes = changes;
+    this.news = { handle, priority: true };
+  }
+
+  current(): MountTable | Promise<MountTable> {
+    if (this.#queued) return this.#queued;
+    if (this.#hasChanged()) return this.reload();
+    return this.#reading ?? this.#table ?? this.reload();
+  }
+
+  currentSync(): MountTable {
+    if (!this.#hasChanged() && !this.#reading && this.#table) return this.#table;
+    const read = this.#beginRead();
+    return this.#show(read, dispatchSync(this.#pool, [readMountInfo])[0]);
+  }
+
+  reload(): Promise<MountTable> {
+    if (!this.#reading) return (this.#reading = this.#read());
+    // A read in progress may have passed what the caller needs to see.
+    const next = (): Promise<MountTable> => {
+      this.#queued = undefined;
+      return this.#reading ?? this.reload();
+    };
+    return (this.#queued ??= this.#reading.then(next, next));
+  }
+
+  reread(entries: readonly MountEntry[]): MountEntry[] {
+    return [...entries];
+  }
+
+  close(): void {
+    addon.closeHandle(this.#changes);
+    addon.closeHandle(this.news.handle);
+  }
+
+  #hasChanged(): boolean {
+    const [hasChanged] = dispatchSync(this.#pool, [
+      step<boolean>('hasMountInfoChanged', this.#changes),
+    ]);
+    return (this.#isStale ||= hasChanged);
+  }
+
+  #beginRead(): number {
+    this.#hasChanged();
+    this.#isStale = false;
+    return ++this.#readsBegun;
+  }
+
+  async #read(): Promise<MountTable> {
+    try {
+      const read = this.#beginRead();
+      const [packed] = await dispatch(this.#pool, [readMountInfo]);
+      return this.#show(read, packed);
+    } catch (error) {
+      this.#isStale = true;
+      throw error;
+    } finally {
+      this.#reading = undefined;
+    }
+  }
+
+  #show(read: number, packed: PackedTable): MountTable {
+    const before = this.#table;
+    if (before && read < this.#readShown) return before;
+    const after = new MountTable(unpackEntries(packed));
+    this.#table = after;
+    this.#readShown = read;
+    if (before) {
+      this.#publish([
+        ...missingFrom(after, before, 'unmounted').reverse(),
+        ...missingFrom(before, after, 'mounted'),
+      ]);
+    }
+    return after;
+  }
+}

@@ -1,0 +1,55 @@
+import type { Place } from '../place.js';
+import { peerGroupOf, type MountEntry } from '../table/entry.js';
+import type { MountTable } from '../table/mount-table.js';
+import { executeUnmounts, type Obstacle, type UnmountPolicy } from './execute.js';
+import { planUnmounts, type PlanInput, type UnmountPlan } from './plan.js';
+
+export interface Clearance {
+  /** A directory above all the mounts, with a resolved path. */
+  anchor: Place;
+  /** Picks the mounts to remove, freshly read. */
+  select(table: MountTable): MountEntry[];
+  isOwn?: PlanInput['isOwn'];
+}
+
+/** `hidden`: no path leads to the mount, because one that is not ours to remove covers it. */
+export type Hindrance = Obstacle | { kind: 'hidden'; mount: MountEntry };
+
+export function planClearance(clearance: Clearance, table: MountTable): UnmountPlan[] {
+  const mounts = clearance.select(table);
+  const parentIds = new Set(mounts.map(({ parentId }) => parentId));
+  // Joining or leaving a peer group raises no event.
+  const sharedParents = mounts.filter((mount) => parentIds.has(mount.id) && peerGroupOf(mount));
+  const possiblePeers = new Set(sharedParents.flatMap((mount) => table.ofDevice(mount)));
+  clearance.anchor.namespace.index.reread([...possiblePeers]);
+  return planUnmounts({ table, mounts, isOwn: clearance.isOwn });
+}
+
+// Someone who keeps mounting gets an error reported, not a loop without end.
+const MAX_ROUNDS = 1000;
+
+/**
+ * Surveys, plans and unmounts until nothing is left or nothing more will go. One unmount can
+ * remove many mounts, or uncover others, so it looks again whenever a step was passed over.
+ */
+export async function clearMounts(
+  clearance: Clearance,
+  policy: UnmountPolicy,
+): Promise<Hindrance[]> {
+  const { index } = clearance.anchor.namespace;
+  let isStalled = false;
+  for (let round = 1; ; round++) {
+    const plans = planClearance(clearance, await (isStalled ? index.reload() : index.current()));
+    if (plans.length === 0) return [];
+    const { isComplete, removed, obstacles } = await executeUnmounts(
+      clearance.anchor,
+      plans,
+      policy,
+    );
+    if (isComplete || (removed === 0 && obstacles.length > 0)) return obstacles;
+    if ((removed === 0 && isStalled) || round === MAX_ROUNDS) {
+      return plans.map(({ mount }) => ({ kind: 'hidden', mount }));
+    }
+    isStalled = removed === 0;
+  }
+}

@@ -1,0 +1,138 @@
+import { below, isWithin, join } from '../paths.js';
+import {
+  deviceOf,
+  hasServer,
+  isBlockBacked,
+  pathInFilesystem,
+  peerGroupOf,
+  type MountEntry,
+} from '../table/entry.js';
+import type { MountTable } from '../table/mount-table.js';
+
+/** How one mount goes: after the mount on top of it, and after those inside it. */
+export interface UnmountPlan {
+  mount: MountEntry;
+  top: UnmountPlan | undefined;
+  /** In an order in which each can be reached. */
+  inside: UnmountPlan[];
+  /** It has a server, which must answer before any path below it is used. */
+  needsProbe: boolean;
+  /** Reaching or unmounting it may ask a server. */
+  mayHang: boolean;
+  /** It must leave its peer group first, or unmounts inside it would travel to its peers. */
+  mustSever: boolean;
+  /** Mounts elsewhere that would go with it, where severing can't prevent that. */
+  wouldTake: MountEntry[];
+}
+
+export interface PlanInput {
+  table: MountTable;
+  /** The mounts to remove, each with all that are below it. */
+  mounts: readonly MountEntry[];
+  /** Whether we made the mount, so that its only peers are its own propagated copies. */
+  isOwn?: ((mount: MountEntry) => boolean) | undefined;
+}
+
+/** The directory that a mount is attached to. Propagated copies of a mount have the same one. */
+function mountPointOf(table: MountTable, mount: MountEntry): { device: number; path: string } {
+  const parent = table.parentOf(mount);
+  if (!parent) return { device: -1, path: mount.target };
+  return { device: deviceOf(parent), path: pathInFilesystem(parent, mount.target) };
+}
+
+/** Whether `mount` is attached at or below the directory that `outer` is, by whatever path. */
+export function isAttachedWithin(table: MountTable, mount: MountEntry, outer: MountEntry): boolean {
+  const [inner, around] = [mountPointOf(table, mount), mountPointOf(table, outer)];
+  return inner.device === around.device && isWithin(inner.path, around.path);
+}
+
+function peersOf(table: MountTable, mount: MountEntry): MountEntry[] {
+  const group = peerGroupOf(mount);
+  if (group === undefined) return [];
+  return table
+    .ofDevice(mount)
+    .filter((peer) => peer.id !== mount.id && peerGroupOf(peer) === group);
+}
+
+/** Orders the removal of mounts. Pure. */
+export function planUnmounts({ table, mounts, isOwn }: PlanInput): UnmountPlan[] {
+  const doomed = new Set(mounts.map(({ id }) => id));
+  const childrenOf = new Map<number, MountEntry[]>();
+  // A mount on /a hides its sibling on /a/b, so the shorter path goes first.
+  const ordered = mounts.toSorted((a, b) => a.target.length - b.target.length);
+  const isOutermost = (mount: MountEntry): boolean =>
+    mount.parentId === mount.id || !doomed.has(mount.parentId);
+  for (const mount of ordered.filter((each) => !isOutermost(each))) {
+    const siblings = childrenOf.get(mount.parentId);
+    if (siblings) siblings.push(mount);
+    else childrenOf.set(mount.parentId, [mount]);
+  }
+
+  // The kernel repeats an unmount at the same directory in each peer of the mount's parent.
+  const reachOf = (mount: MountEntry, parent: MountEntry, outermost: MountEntry): MountEntry[] => {
+    if (isAttachedWithin(table, mount, outermost)) return [];
+    const { path } = mountPointOf(table, mount);
+    return peersOf(table, parent)
+      .filter((peer) => isWithin(path, peer.root) && !isTwin(peer, parent))
+      .flatMap((peer) =>
+        table.at(join(peer.target, below(peer.root, path))).filter((m) => m.parentId === peer.id),
+      )
+      .filter((victim) => !doomed.has(victim.id));
+  };
+  const isTwin = (a: MountEntry, b: MountEntry): boolean =>
+    isAttachedWithin(table, a, b) && isAttachedWithin(table, b, a);
+
+  const plan = (
+    mount: MountEntry,
+    above: { outermost: MountEntry; mayHang: boolean; isSevered: boolean },
+    wouldTake: MountEntry[] = [],
+  ): UnmountPlan => {
+    const children = childrenOf.get(mount.id) ?? [];
+    const top = children.find((child) => child.target === mount.target);
+    const inside = children.filter((child) => child !== top);
+    const reach = (child: MountEntry): MountEntry[] =>
+      above.isSevered ? [] : reachOf(child, mount, above.outermost);
+    // Peers in other namespaces can't be seen, so sever on doubt. But a twin can only be reached
+    // by propagation, and severing would strand it.
+    const mustSever =
+      inside.length > 0 &&
+      !above.isSevered &&
+      peerGroupOf(mount) !== undefined &&
+      (inside.some((child) => reach(child).length > 0) ||
+        !(isOwn?.(mount) || peersOf(table, mount).some((peer) => isTwin(peer, mount))));
+    const mayHang = above.mayHang || hasServer(mount);
+    const within = { ...above, mayHang, isSevered: above.isSevered || mustSever };
+    return {
+      mount,
+      // No path leads to a covered mount, so it can't be severed before its top has gone.
+      top: top && plan(top, above, reach(top)),
+      inside: inside.map((child) => plan(child, within)),
+      needsProbe: hasServer(mount),
+      mayHang,
+      mustSever,
+      wouldTake,
+    };
+  };
+
+  return ordered
+    .filter(isOutermost)
+    .map((mount) => plan(mount, { outermost: mount, mayHang: false, isSevered: false }));
+}
+
+/** The plan's mounts, in the order in which they go. */
+export function mountsOf({ mount, top, inside }: UnmountPlan): MountEntry[] {
+  return [...(top ? mountsOf(top) : []), ...inside.flatMap(mountsOf), mount];
+}
+
+/**
+ * The first of `going` whose block device would be left with no mount in the table. A lazy detach
+ * would then hide that filesystem's writers from whoever detaches the disk.
+ */
+export function lastMountOfDisk(
+  table: MountTable,
+  going: readonly MountEntry[],
+): MountEntry | undefined {
+  const goesToo = (other: MountEntry): boolean =>
+    going.some((mount) => mount.id === other.id || isAttachedWithin(table, other, mount));
+  return going.find((mount) => isBlockBacked(mount) && table.ofDevice(mount).every(goesToo));
+}
