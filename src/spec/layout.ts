@@ -1,0 +1,43 @@
+/** The kubelet's directory layout, as paths relative to the root or to a pod's directory. */
+
+export const DIRECTORY_MODE = 0o750;
+
+export const PODS = 'pods';
+export const PLUGINS = 'plugins';
+export const QUARANTINE = 'quarantine';
+
+export const VOLUMES = 'volumes';
+export const VOLUME_DEVICES = 'volumeDevices';
+export const SUBPATHS = 'volume-subpaths';
+
+/** Our record of a pod. It is renamed when the pod is deleted, which a full disk allows. */
+export const POD_RECORD = 'mountwarden.json';
+export const DELETED_POD_RECORD = 'mountwarden.deleted.json';
+
+export const podPath = (uid: string): string => `${PODS}/${uid}`;
+
+/** A volume's directory within its pod's. */
+export interface VolumeLocation {
+  plugin: string;
+  /** The volume's name in the pod, or its PersistentVolume's. */
+  directory: string;
+  /** A raw block device, and not a filesystem. */
+  isRaw?: boolean | undefined;
+}
+
+export const pluginDirectoryOf = (plugin: string): string => plugin.replaceAll('/', '~');
+export const pluginOfDirectory = (directory: string): string => directory.replaceAll('~', '/');
+
+export function volumePath({ plugin, directory, isRaw }: VolumeLocation): string {
+  return `${isRaw ? VOLUME_DEVICES : VOLUMES}/${pluginDirectoryOf(plugin)}/${directory}`;
+}
+
+export const subPathsOf = (directory: string): string => `${SUBPATHS}/${directory}`;
+
+export function subPathTarget(directory: string, container: string, mountIndex: number): string {
+  return `${subPathsOf(directory)}/${container}/${mountIndex}`;
+}
+
+/** The source that our own tmpfs for a volume has in the mount table. */
+export const tmpfsSourceOf = (uid: string, directory: string): string =>
+  `mountwarden:${uid}:${directory}`;

@@ -1,0 +1,32 @@
+import * as z from 'zod';
+import type { RecordFormat } from './record.js';
+
+const volumeRecord = z.object({
+  name: z.string(),
+  plugin: z.string(),
+  directory: z.string(),
+  isRaw: z.boolean().optional(),
+  /** A hash of what the volume was made from. Null once it is being replaced or removed. */
+  identity: z.string().nullable(),
+  dependsOn: z.array(z.string()).readonly(),
+});
+
+const podRecord = z.object({
+  name: z.string(),
+  namespace: z.string(),
+  volumes: z.array(volumeRecord),
+});
+
+export type VolumeRecord = z.infer<typeof volumeRecord>;
+
+/** What can't be read from a pod's directory. Teardown does without it if it must. */
+export type PodRecord = z.infer<typeof podRecord>;
+
+export const POD_RECORD_FORMAT: RecordFormat<PodRecord> = {
+  version: 1,
+  parse(fields) {
+    const result = podRecord.safeParse(fields);
+    if (!result.success) throw new Error('its fields are not those of a pod record');
+    return result.data;
+  },
+};

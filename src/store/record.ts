@@ -1,0 +1,103 @@
+import { randomBytes } from 'node:crypto';
+import { hasCode, ignoring, messageOf } from '../mount/errors.js';
+import type { Place } from '../mount/place.js';
+import * as steps from '../mount/steps.js';
+
+/** A kind of JSON record. `version` is stored in each, and goes up when the fields change. */
+export interface RecordFormat<Content extends object> {
+  version: number;
+  /** Checks the fields of this version or an earlier one, and throws if they are wrong. */
+  parse(fields: Record<string, unknown>, version: number): Content;
+}
+
+/** A record that exists but can't be understood. It is never taken for a missing one. */
+export class DamagedRecordError extends Error {
+  override readonly name = 'DamagedRecordError';
+  readonly code = 'DamagedRecord';
+  readonly path: string;
+
+  constructor(path: string, why: string) {
+    super(`the record ${path} can't be used: ${why}`);
+    this.path = path;
+  }
+}
+
+const MAX_RECORD_BYTES = 64 * 1024 * 1024;
+const TEMPORARY = /\.[0-9a-f]{8}\.tmp$/;
+
+/** Whether a file is what a write that was killed left behind. */
+export const isTemporaryName = (name: string): boolean => TEMPORARY.test(name);
+
+export function encodeRecord<Content extends object>(
+  format: RecordFormat<Content>,
+  content: Content,
+): Buffer {
+  return Buffer.from(`${JSON.stringify({ version: format.version, ...content })}\n`);
+}
+
+export function decodeRecord<Content extends object>(
+  format: RecordFormat<Content>,
+  bytes: Buffer,
+  path: string,
+): Content {
+  let fields: unknown;
+  try {
+    fields = JSON.parse(bytes.toString());
+  } catch {
+    // The parser's own message quotes its input.
+    throw new DamagedRecordError(path, 'it is not valid JSON');
+  }
+  const version = typeof fields === 'object' && fields && 'version' in fields && fields.version;
+  if (typeof version !== 'number') throw new DamagedRecordError(path, 'it has no version');
+  if (version > format.version) {
+    throw new DamagedRecordError(path, `a later mountwarden wrote it, in format ${version}`);
+  }
+  try {
+    return format.parse(fields as Record<string, unknown>, version);
+  } catch (error) {
+    throw new DamagedRecordError(path, messageOf(error));
+  }
+}
+
+/** Undefined if there is none. */
+export async function readRecord<Content extends object>(
+  format: RecordFormat<Content>,
+  file: Place,
+): Promise<Content | undefined> {
+  try {
+    const [bytes] = await file.parent.run([steps.readFile(file.name, MAX_RECORD_BYTES)]);
+    return decodeRecord(format, bytes, file.path);
+  } catch (error) {
+    if (hasCode(error, 'ENOENT')) return undefined;
+    throw error;
+  }
+}
+
+/**
+ * Replaces a record atomically, making its directory if need be. A failure, such as a full disk,
+ * leaves the old one. Unless `durable` is false, it has reached the disk when this resolves.
+ */
+export async function writeRecord<Content extends object>(
+  format: RecordFormat<Content>,
+  file: Place,
+  content: Content,
+  { durable = true, directoryMode = 0o700 } = {},
+): Promise<void> {
+  const { name } = file;
+  const temporary = `${name.slice(0, 200)}.${randomBytes(4).toString('hex')}.tmp`;
+  const write = [
+    steps.writeFile(temporary, encodeRecord(format, content), { mode: 0o600, durable }),
+    steps.rename(temporary, name),
+    ...(durable ? [steps.sync()] : []),
+  ];
+  try {
+    await file.parent.run(write, { create: directoryMode });
+  } catch (error) {
+    await file.parent.run([steps.unlink(temporary)]).catch(() => undefined);
+    throw error;
+  }
+}
+
+export async function removeRecord(file: Place): Promise<void> {
+  await file.parent.run([steps.unlink(file.name), steps.sync()]).catch(ignoring('ENOENT'));
+}

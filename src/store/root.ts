@@ -1,0 +1,121 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { hasCode, ignoring } from '../mount/errors.js';
+import { closeHandle, type Handle } from '../mount/handle.js';
+import type { Namespace } from '../mount/namespace.js';
+import { join, split } from '../mount/paths.js';
+import { Place } from '../mount/place.js';
+import * as steps from '../mount/steps.js';
+import { isTemporaryName, readRecord, writeRecord, type RecordFormat } from './record.js';
+
+const MARK = 'mountwarden-root.json';
+const LOCK = 'mountwarden.lock';
+const OWNER = 'mountwarden.pid';
+
+/** Its version is that of the directory layout as a whole. */
+const MARK_FORMAT: RecordFormat<object> = { version: 1, parse: () => ({}) };
+
+export class RootError extends Error {
+  override readonly name = 'RootError';
+  readonly code: 'ForeignRoot' | 'RootLocked' | 'InvalidRoot';
+
+  constructor(code: RootError['code'], message: string) {
+    super(message);
+    this.code = code;
+  }
+}
+
+export interface Root {
+  /** Its path has no symlink in it, so it matches the mount table. */
+  place: Place;
+  close(): void;
+}
+
+async function makeDirectories(namespace: Namespace, path: string, mode: number): Promise<void> {
+  const { parent, name } = split(path);
+  const make = steps.tolerating(steps.makeDirectory(name, { mode }), 'EEXIST');
+  if (await Place.at(namespace, path).run([]).catch(ignoring('ENOENT'))) return;
+  await makeDirectories(namespace, parent, 0o755);
+  await Place.at(namespace, parent).run([make]);
+}
+
+export function absoluteRoot(namespace: Namespace, path: string): string {
+  if (path.startsWith('/')) return path;
+  if (namespace.isOwn) return join(process.cwd(), path);
+  throw new RootError('InvalidRoot', 'the root must be absolute in another mount namespace');
+}
+
+/** Opens a root that is already ours, without its lock. */
+export async function visitRoot(namespace: Namespace, path: string): Promise<Root> {
+  const root = await Place.pin(namespace, absoluteRoot(namespace, path));
+  try {
+    if (await readRecord(MARK_FORMAT, root.place.child(MARK))) return root;
+    throw new RootError('ForeignRoot', `${root.place.path} is not a mountwarden root`);
+  } catch (error) {
+    root.close();
+    throw error;
+  }
+}
+
+/** Makes the root if need be, marks it as ours, and locks it until `close`. */
+export async function claimRoot(namespace: Namespace, path: string, mode: number): Promise<Root> {
+  const absolute = absoluteRoot(namespace, path);
+  await makeDirectories(namespace, absolute, mode);
+  const pinned = await Place.pin(namespace, absolute);
+  let lock: Handle | undefined;
+  const close = (): void => {
+    if (lock) closeHandle(lock);
+    pinned.close();
+  };
+  try {
+    const { place } = pinned;
+    const isMarked = (await readRecord(MARK_FORMAT, place.child(MARK))) !== undefined;
+    if (!isMarked) await refuseContent(place);
+    lock = await takeLock(place);
+    if (!isMarked) await writeRecord(MARK_FORMAT, place.child(MARK), {});
+    return { place, close };
+  } catch (error) {
+    close();
+    throw error;
+  }
+}
+
+/** Every pod in a kubelet's root would look like an orphan. */
+async function refuseContent(root: Place): Promise<void> {
+  const [names] = await root.run([steps.list('', 100)]);
+  const isFromFirstStart = (name: string): boolean =>
+    [MARK, LOCK, OWNER].includes(name) || (name.startsWith(MARK) && isTemporaryName(name));
+  const foreign = names.filter((name) => name !== 'lost+found' && !isFromFirstStart(name));
+  if (foreign.length === 0) return;
+  throw new RootError(
+    'ForeignRoot',
+    `${root.path} is not empty (it has ${foreign.toSorted().slice(0, 3).join(', ')}) and is not ` +
+      "marked as a mountwarden root. Give an empty directory. For a kubelet's root, use doctor.",
+  );
+}
+
+async function takeLock(root: Place): Promise<Handle> {
+  // A child between fork and exec has a copy of a lock that its parent has just let go.
+  for (const pauseMs of [10, 40, 150, 0]) {
+    const [lock] = await root.run([steps.tolerating(steps.lock(LOCK), 'EAGAIN')]);
+    if (lock) {
+      const owner = steps.writeFile(OWNER, Buffer.from(`${process.pid}\n`), { mode: 0o600 });
+      // Only a courtesy, which a full disk must not turn into a refusal to start.
+      await root
+        .run([steps.tolerating(steps.unlink(OWNER), 'ENOENT'), owner])
+        .catch(() => undefined);
+      return lock;
+    }
+    await sleep(pauseMs);
+  }
+  let owner = '';
+  try {
+    owner = (await root.run([steps.readFile(OWNER, 32)]))[0].toString().trim();
+  } catch (error) {
+    if (!hasCode(error, 'ENOENT', 'EFBIG')) throw error;
+  }
+  const by = /^\d+$/.test(owner) ? ` (pid ${owner})` : '';
+  throw new RootError(
+    'RootLocked',
+    `${root.path} is locked: it is in use by another mountwarden${by}`,
+  );
+}

@@ -1,0 +1,20 @@
+import { isWithin } from '../mount/paths.js';
+import { isBlockBacked, type MountEntry } from '../mount/table/entry.js';
+import type { MountTable } from '../mount/table/mount-table.js';
+import { lastMountOfDisk } from '../mount/unmount/plan.js';
+
+/**
+ * The mount among `going` that forbids a lazy detach, if any. Detaching it would hide a disk's
+ * writers from whoever detaches that disk from the machine, so it stays visibly stuck.
+ */
+export function forbidsDetach(
+  table: MountTable,
+  going: readonly MountEntry[],
+  stagingPath: string,
+): MountEntry | undefined {
+  const isStaged = (mount: MountEntry): boolean =>
+    table.ofDevice(mount).some(({ target }) => isWithin(target, stagingPath));
+  const isOfStagedDevice = (mount: MountEntry): boolean =>
+    (isBlockBacked(mount) && isStaged(mount)) || mount.target.includes('/volumeDevices/');
+  return going.find(isOfStagedDevice) ?? lastMountOfDisk(table, going);
+}

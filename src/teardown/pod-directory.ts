@@ -1,0 +1,79 @@
+import { ignoring } from '../mount/errors.js';
+import type { Place } from '../mount/place.js';
+import * as steps from '../mount/steps.js';
+import * as layout from '../spec/layout.js';
+import { isTemporaryName } from '../store/record.js';
+import type { Site } from './site.js';
+
+/** Names in a directory. None if it is missing, is no directory, or has a mount on it. */
+export async function namesIn(directory: Place): Promise<string[]> {
+  const listed = await directory
+    .run([steps.list()])
+    .catch(ignoring('ENOENT', 'ENOTDIR', 'ELOOP', 'EXDEV'));
+  return listed?.[0] ?? [];
+}
+
+/** The volume directories in a pod's. It enters none of them, so no mount can hang it. */
+export async function listVolumes(pod: Place): Promise<layout.VolumeLocation[]> {
+  const list = (path: string) =>
+    steps.tolerating(steps.list(path), 'ENOENT', 'ENOTDIR', 'ELOOP', 'EXDEV');
+  const listAll = async (paths: string[]): Promise<string[][]> => {
+    const results = await pod
+      .run(paths.map(list))
+      .catch(ignoring('ENOENT', 'ENOTDIR', 'ELOOP', 'EXDEV'));
+    return paths.map((_, index) => results?.[index] ?? []);
+  };
+  const [ofFiles = [], ofDevices = []] = await listAll([layout.VOLUMES, layout.VOLUME_DEVICES]);
+  const plugins = [
+    ...ofFiles.map((name) => ({ name, path: `${layout.VOLUMES}/${name}`, isRaw: false })),
+    ...ofDevices.map((name) => ({ name, path: `${layout.VOLUME_DEVICES}/${name}`, isRaw: true })),
+  ];
+  const directories = plugins.length > 0 ? await listAll(plugins.map(({ path }) => path)) : [];
+  return plugins.flatMap(({ name, isRaw }, index) =>
+    (directories[index] ?? []).map((directory) => ({
+      plugin: layout.pluginOfDirectory(name),
+      directory,
+      isRaw,
+    })),
+  );
+}
+
+/** One volume's subPath binds. Nothing under them is ours to delete. */
+export function subPathSite(pod: Place, directory: string): Site {
+  return {
+    place: pod.child(layout.subPathsOf(directory)),
+    boundary: pod,
+    contents: 'kept',
+    depth: 2,
+  };
+}
+
+const CSI_PLUGIN = 'kubernetes.io/csi';
+
+/** A volume directory. The kubelet's CSI ones hold a record, and a mount point beside it. */
+export function volumeSite(
+  pod: Place,
+  location: layout.VolumeLocation,
+  contents: Site['contents'],
+): Site {
+  const site: Site = { place: pod.child(layout.volumePath(location)), boundary: pod, contents };
+  if (location.plugin !== CSI_PLUGIN) return site;
+  return { ...site, depth: 1, isBookkeeping: (name) => name === 'vol_data.json' };
+}
+
+const BOOKKEEPING = new Set([
+  layout.POD_RECORD,
+  layout.DELETED_POD_RECORD,
+  // The kubelet's.
+  'containers',
+  'etc-hosts',
+  'plugins',
+]);
+
+/** What is left of a pod's directory once its volumes have gone. */
+export function podSite(pod: Place): Site {
+  const isBookkeeping = (name: string): boolean =>
+    BOOKKEEPING.has(name) || (name.startsWith(layout.POD_RECORD) && isTemporaryName(name));
+  // The deepest scaffolding is volume-subpaths/VOLUME/CONTAINER/INDEX.
+  return { place: pod, boundary: pod, contents: 'kept', depth: 4, isBookkeeping };
+}

@@ -1,0 +1,68 @@
+import { randomBytes } from 'node:crypto';
+import { ignoring } from '../mount/errors.js';
+import type { Place } from '../mount/place.js';
+import * as steps from '../mount/steps.js';
+import { DamagedRecordError, readRecord, writeRecord, type RecordFormat } from '../store/record.js';
+
+const ORIGIN = 'origin.json';
+const FILES = 'files';
+
+interface Origin {
+  from: string;
+  time: string;
+}
+
+const ORIGIN_FORMAT: RecordFormat<Origin> = {
+  version: 1,
+  parse({ from, time }) {
+    if (typeof from === 'string' && typeof time === 'string') return { from, time };
+    throw new Error('it lacks `from` or `time`');
+  },
+};
+
+export interface QuarantineEntry extends Partial<Origin> {
+  id: string;
+  /** Where the files are now. */
+  path: string;
+}
+
+/** Renames a file or directory into a new entry, and gives its path there. Nothing is copied. */
+export async function moveToQuarantine(quarantine: Place, place: Place): Promise<string> {
+  const time = new Date().toISOString();
+  const id = `${time.replace(/[-:]|\.\d+/g, '')}-${randomBytes(4).toString('hex')}`;
+  const entry = quarantine.child(id);
+  try {
+    // The record goes first, so that no crash leaves files with nothing to say whose they are.
+    await writeRecord(ORIGIN_FORMAT, entry.child(ORIGIN), { from: place.path, time });
+    const move = steps.renameFromHeld(place.name, FILES);
+    await place.namespace.run([...place.parent.route(), steps.hold, ...entry.route(), move]);
+  } catch (error) {
+    const undo = [
+      steps.tolerating(steps.unlink(`${id}/${ORIGIN}`), 'ENOENT'),
+      steps.removeEmpty(id),
+    ];
+    await quarantine.run(undo).catch(() => undefined);
+    throw error;
+  }
+  return entry.child(FILES).path;
+}
+
+/** Oldest first. */
+export async function listQuarantine(quarantine: Place): Promise<QuarantineEntry[]> {
+  const [ids] = (await quarantine.run([steps.list()]).catch(ignoring('ENOENT'))) ?? [[]];
+  const entries: QuarantineEntry[] = [];
+  for (const id of ids.toSorted()) {
+    const entry = quarantine.child(id);
+    const origin = await readRecord(ORIGIN_FORMAT, entry.child(ORIGIN)).catch((error: unknown) =>
+      error instanceof DamagedRecordError ? undefined : ignoring('ENOTDIR')(error),
+    );
+    entries.push({ id, path: entry.child(FILES).path, ...origin });
+  }
+  return entries;
+}
+
+/** Deletes an entry for good. Like every delete, it stops at mounts. */
+export async function purgeQuarantined(quarantine: Place, id: string): Promise<void> {
+  const removeFiles = steps.tolerating(steps.removeTree(`${id}/${FILES}`), 'ENOENT', 'ENOTDIR');
+  await quarantine.run([removeFiles, steps.removeTree(id)]);
+}

@@ -1,0 +1,102 @@
+import { hasCode, ignoring } from '../mount/errors.js';
+import { describeHolders, findBindsOf } from '../mount/holders.js';
+import { isWithin, split } from '../mount/paths.js';
+import type { Place } from '../mount/place.js';
+import * as steps from '../mount/steps.js';
+import { pathInFilesystem } from '../mount/table/entry.js';
+import { VolumeError } from '../spec/volume-error.js';
+import { moveToQuarantine } from './quarantine.js';
+import type { Site, TeardownPolicy } from './site.js';
+import { BUSY_RETRY_MS } from './unmount-site.js';
+
+/** Emptying a directory that a container has bound would pull its files from under it. */
+async function findUse({ place, boundary }: Site): Promise<VolumeError | undefined> {
+  const { namespace } = place;
+  const [{ mountId }] = await place.run([steps.locate()]);
+  const table = await namespace.index.current();
+  const host = table.byId(mountId);
+  if (!host) return undefined;
+  const root = pathInFilesystem(host, place.path);
+  // Copies of the pod's own subPaths, in a namespace that was cloned from ours, are no use of it.
+  const withinPod = `/${split(boundary.parent.path).name}/${boundary.name}/`;
+  const isCopy = (target: string): boolean => `${target}/`.includes(withinPod);
+
+  const inUse = (by: string, holders?: VolumeError['holders']): VolumeError =>
+    new VolumeError('InUse', `${place.path} is still bound ${by}`, {
+      holders,
+      retryWithinMs: BUSY_RETRY_MS,
+    });
+  const { holders } = await findBindsOf(namespace, { ...host, root }, isCopy);
+  if (holders.length > 0) return inUse(`by ${describeHolders(holders)}`, holders);
+  const [bound] = namespace.index.reread(
+    table.ofDevice(host).filter((mount) => isWithin(mount.root, root) && !isCopy(mount.target)),
+  );
+  return bound && inUse(`at ${bound.target}`);
+}
+
+/** Removes scaffolding and bookkeeping, and gives what is left that is neither. */
+async function prune(place: Place, depth: number, site?: Site): Promise<Place[]> {
+  const isRemoved = async (): Promise<boolean> => {
+    const remove = steps.tolerating(steps.removeEmpty(place.name), 'ENOTEMPTY');
+    return (await place.parent.run([remove]).catch(ignoring('ENOENT')))?.[0] !== null;
+  };
+  if (await isRemoved()) return [];
+  const listed = depth > 0 && (await place.run([steps.list()]).catch(ignoring('ENOTDIR', 'ELOOP')));
+  if (!listed) return [place];
+
+  const left: Place[] = [];
+  for (const name of listed[0]) {
+    if (site?.isBookkeeping?.(name)) await place.run([steps.removeTree(name)]);
+    else left.push(...(await prune(place.child(name), depth - 1)));
+  }
+  return left.length === 0 && !(await isRemoved()) ? [place] : left;
+}
+
+async function keepFiles(site: Site, policy: TeardownPolicy): Promise<VolumeError | undefined> {
+  const left = await prune(site.place, site.depth ?? 0, site);
+  for (const place of left) {
+    // A rename would carry a mount along, out of sight.
+    const { index } = place.namespace;
+    if ((await index.reload()).under(place.path).length > 0) return mountAppeared(place);
+    try {
+      const path = await moveToQuarantine(policy.quarantine, place);
+      const message = `${place.path} held files that are not disposable. They are now in ${path}`;
+      policy.notify({ type: 'Warning', reason: 'Quarantined', message });
+    } catch (error) {
+      if (!(error instanceof Error && 'syscall' in error)) throw error;
+      const message = `${place.path} holds files that are not disposable, and they stay there`;
+      return new VolumeError('FilesKept', `${message}: ${error.message}`, { cause: error });
+    }
+  }
+  if (left.length === 0 || (await prune(site.place, site.depth ?? 0, site)).length === 0)
+    return undefined;
+  return new VolumeError('FilesKept', `files keep appearing in ${site.place.path}`);
+}
+
+export const MOUNT_APPEARED = 'MountAppeared';
+
+function mountAppeared(place: { path: string }): VolumeError {
+  return new VolumeError(MOUNT_APPEARED, `a mount at or below ${place.path} is in the way`, {
+    retryWithinMs: BUSY_RETRY_MS,
+  });
+}
+
+/** Removes a site that has no mount in it. The kernel refuses if it has one after all. */
+export async function removeFiles(
+  site: Site,
+  policy: TeardownPolicy,
+): Promise<VolumeError | undefined> {
+  const { place } = site;
+  try {
+    if (site.contents === 'kept') return await keepFiles(site, policy);
+    const use = site.waitsForContainers && (await findUse(site).catch(ignoring('ELOOP')));
+    if (use) return use;
+    await place.parent.run([steps.removeTree(place.name)], { signal: policy.signal });
+    return undefined;
+  } catch (error) {
+    // If what leads there is missing or no directory, there is no such site.
+    if (hasCode(error, 'ENOENT', 'ENOTDIR', 'ELOOP')) return undefined;
+    if (hasCode(error, 'EXDEV', 'EBUSY')) return mountAppeared(error);
+    throw error;
+  }
+}

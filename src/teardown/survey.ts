@@ -1,0 +1,48 @@
+import { isWithin, split } from '../mount/paths.js';
+import type { MountEntry } from '../mount/table/entry.js';
+import type { MountTable } from '../mount/table/mount-table.js';
+import type { Clearance } from '../mount/unmount/clear.js';
+import type { Site } from './site.js';
+
+function withDescendants(
+  table: MountTable,
+  tops: MountEntry[],
+  candidates: MountEntry[],
+): MountEntry[] {
+  const ids = new Set(tops.map(({ id }) => id));
+  const descends = (mount: MountEntry | undefined): boolean =>
+    mount !== undefined && (ids.has(mount.id) || descends(table.parentOf(mount)));
+  return candidates.filter(descends);
+}
+
+/** Mounts on the directories that lead from the boundary to the site, and so hide it. */
+function coversOf(table: MountTable, { place, boundary }: Site): MountEntry[] {
+  const covers: MountEntry[] = [];
+  for (let at = split(place.path).parent; isWithin(at, boundary.path); at = split(at).parent) {
+    covers.push(...table.at(at));
+  }
+  return covers;
+}
+
+/**
+ * Which mounts must go for a site to be removed. It reads only the mount table, so it never waits
+ * for a filesystem. With `keep`, only the mounts stacked on that one go.
+ */
+export function surveyMounts(site: Site, keep?: number): Clearance {
+  const { place, boundary } = site;
+  const { index } = place.namespace;
+  const select = (table: MountTable): MountEntry[] => {
+    const within = index.under(table, place.path);
+    if (keep !== undefined) {
+      const stacked = within.filter(
+        ({ parentId, target }) => parentId === keep && target === place.path,
+      );
+      return withDescendants(table, stacked, within);
+    }
+    const covers = site.clearsCovers ? coversOf(table, site) : [];
+    if (covers.length === 0) return within;
+    const onCovers = withDescendants(table, covers, index.under(table, boundary.path));
+    return [...new Set([...onCovers, ...within])];
+  };
+  return { anchor: boundary.parent, select, isOwn: site.isOwn };
+}

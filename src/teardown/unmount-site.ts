@@ -1,0 +1,124 @@
+import { describeHolders, findHoldersOfMounts, type Holder } from '../mount/holders.js';
+import type { MountEntry } from '../mount/table/entry.js';
+import { clearMounts, type Hindrance } from '../mount/unmount/clear.js';
+import type { UnmountPolicy } from '../mount/unmount/execute.js';
+import { VolumeError } from '../spec/volume-error.js';
+import { forbidsDetach } from './busy-policy.js';
+import type { Site, TeardownPolicy } from './site.js';
+import { surveyMounts } from './survey.js';
+
+/** No event tells when a holder lets go. */
+export const BUSY_RETRY_MS = 1000;
+
+const HOLDER_SCAN_MS = 2000;
+
+const heldBy = (holders: readonly Holder[]): string =>
+  holders.length > 0 ? `, held by ${describeHolders(holders)}` : '';
+
+class Unmounting implements UnmountPolicy {
+  readonly #site: Site;
+  readonly #policy: TeardownPolicy;
+  readonly #holders = new Map<MountEntry, Holder[]>();
+  /** For each mount that may not be detached, the disk's mount that is the reason. */
+  readonly #pinnedBy = new Map<MountEntry, MountEntry>();
+
+  constructor(site: Site, policy: TeardownPolicy) {
+    this.#site = site;
+    this.#policy = policy;
+  }
+
+  get signal(): AbortSignal | undefined {
+    return this.#policy.signal;
+  }
+
+  readonly beforeSlowCall = (): void => this.#policy.beforeSlowCall?.();
+
+  readonly shouldDetach: UnmountPolicy['shouldDetach'] = async (trouble, mount, going) => {
+    const { namespace } = this.#site.place;
+    if (trouble === 'busy') {
+      this.beforeSlowCall();
+      // Look now: after a detach, nothing ties a holder to the path.
+      const { holders } = await findHoldersOfMounts(namespace, going, {
+        timeoutMs: HOLDER_SCAN_MS,
+      });
+      this.#holders.set(mount, holders);
+    }
+    const disk = forbidsDetach(await namespace.index.current(), going, this.#policy.stagingPath);
+    if (disk) this.#pinnedBy.set(mount, disk);
+    // A grace period is for a holder to finish in, which nobody can on a mount that doesn't answer.
+    return !disk && (trouble !== 'busy' || this.#policy.detachInMs <= 0);
+  };
+
+  readonly onDetached: UnmountPolicy['onDetached'] = (trouble, mount) => {
+    const holders = this.#holders.get(mount);
+    this.#policy.notify({
+      type: 'Warning',
+      reason: 'LazilyDetached',
+      message: `${mount.target} was ${trouble}${heldBy(holders ?? [])}, and has been detached lazily`,
+      holders,
+    });
+  };
+
+  explain(hindrance: Hindrance): VolumeError {
+    const { mount } = hindrance;
+    switch (hindrance.kind) {
+      case 'failed':
+        return new VolumeError('FailedUnmount', hindrance.error.message, {
+          cause: hindrance.error,
+        });
+      case 'hidden':
+        return new VolumeError(
+          'MountHidden',
+          `${mount.target} is mounted, but another mount hides it and no path leads to it`,
+        );
+      case 'would-propagate': {
+        const others = hindrance.wouldTake.map(({ target }) => target).join(', ');
+        return new VolumeError(
+          'WouldPropagate',
+          `unmounting ${mount.target} would also unmount ${others}, which is outside the pod. ` +
+            'Unmount that yourself if it can go, or make the mount that it is on private',
+          { retryWithinMs: 5 * BUSY_RETRY_MS },
+        );
+      }
+      default:
+        return this.#explainTrouble(hindrance.kind, mount);
+    }
+  }
+
+  #explainTrouble(trouble: 'busy' | 'dead' | 'unresponsive', mount: MountEntry): VolumeError {
+    const holders = this.#holders.get(mount);
+    const disk = this.#pinnedBy.get(mount);
+    const { detachInMs } = this.#policy;
+    const willDetach = !disk && trouble === 'busy' && Number.isFinite(detachInMs);
+    const outlook = disk
+      ? `. It won't be detached lazily, since that would hide who still uses ${disk.source}`
+      : willDetach
+        ? '. It will be detached lazily at the end of the grace period'
+        : '';
+    const reason = { busy: 'Busy', dead: 'Dead', unresponsive: 'Unresponsive' }[trouble];
+    return new VolumeError(
+      reason,
+      `${mount.target} is ${trouble}${heldBy(holders ?? [])}${outlook}`,
+      {
+        holders,
+        retryWithinMs: willDetach ? Math.min(BUSY_RETRY_MS, detachInMs) : BUSY_RETRY_MS,
+      },
+    );
+  }
+}
+
+/**
+ * Removes a site's mounts, or with `keep` only those stacked on that one. Gives what blocks it, or
+ * undefined when done.
+ */
+export async function unmountSite(
+  site: Site,
+  policy: TeardownPolicy,
+  keep?: number,
+): Promise<VolumeError | undefined> {
+  const unmounting = new Unmounting(site, policy);
+  const hindrances = await clearMounts(surveyMounts(site, keep), unmounting);
+  // One that will clear by itself comes first, so that the next attempt is timed for it.
+  const hindrance = hindrances.find(({ kind }) => kind === 'busy') ?? hindrances[0];
+  return hindrance && unmounting.explain(hindrance);
+}

@@ -1,0 +1,150 @@
+/** Leaving exactly one mount, and the right one, on a place. Mounted alone is not ready. */
+import { hasCode, mountError } from '../mount/errors.js';
+import { MS, PER_MOUNT } from '../mount/flags.js';
+import { isWithheld } from '../mount/handle.js';
+import { remount } from '../mount/mount-by-path.js';
+import { flagsAfter, parseOptions } from '../mount/options.js';
+import type { Place } from '../mount/place.js';
+import { locate, realPath, type Location } from '../mount/steps.js';
+import { deviceOf, pathInFilesystem, type MountEntry } from '../mount/table/entry.js';
+import { tmpfsSourceOf } from '../spec/layout.js';
+import { VolumeError } from '../spec/volume-error.js';
+import type { VolumeSite } from './volume-site.js';
+
+/** The mounts stacked on a place, lowest first. Hidden twins are left out. */
+export async function layersAt(place: Place, top: Location): Promise<MountEntry[]> {
+  if (!top.isMountPoint) return [];
+  const { index } = place.namespace;
+  const table = await index.current();
+  const layers: MountEntry[] = [];
+  for (let at = table.byId(top.mountId); at?.target === place.path; at = table.parentOf(at)) {
+    layers.unshift(at);
+  }
+  const present = index.reread(layers);
+  if (present.length === 0) {
+    await index.reload();
+    throw mountError('EAGAIN', 'statx', place.path, 'the mounts there are changing');
+  }
+  return present;
+}
+
+/** Keeps the lowest layer if it is right, and unmounts every other. Gives the one that it kept. */
+async function keepOnly(
+  site: VolumeSite,
+  place: Place,
+  top: Location,
+  isRight: (mount: MountEntry) => boolean | Promise<boolean>,
+): Promise<MountEntry | undefined> {
+  const layers = await layersAt(place, top);
+  const [lowest] = layers;
+  if (!lowest) return undefined;
+  const kept = (await isRight(lowest)) ? lowest : undefined;
+  if (!kept || layers.length > 1) await site.unmountAll(place, kept?.id);
+  return kept;
+}
+
+/** Unmounts whatever is on the volume's directory, so that nothing is written through it. */
+export async function ensureBare(site: VolumeSite): Promise<void> {
+  if (!site.top.isMountPoint) return;
+  await site.unmountAll(site.place);
+  [site.top] = await site.place.run([locate()]);
+}
+
+let allowsNoswap = !isWithheld('noswap');
+
+async function mountTmpfs(site: VolumeSite, source: string, options: string[]): Promise<number> {
+  const { driver } = site.place.namespace;
+  const request = { source, type: 'tmpfs', options };
+  if (!allowsNoswap) return driver.mount(site.place, request);
+  try {
+    return await driver.mount(site.place, { ...request, options: [...options, 'noswap'] });
+  } catch (error) {
+    // It needs Linux 6.4, and the first user namespace.
+    if (!hasCode(error, 'EINVAL')) throw error;
+    const mountId = await driver.mount(site.place, request);
+    allowsNoswap = false;
+    return mountId;
+  }
+}
+
+const PAGE_BYTES = 4096;
+
+function hasSize(mount: MountEntry, sizeBytes: number): boolean {
+  const kibibytes = (Math.ceil(sizeBytes / PAGE_BYTES) * PAGE_BYTES) / 1024;
+  return mount.superOptions.includes(`size=${kibibytes}k`);
+}
+
+export async function ensureTmpfs(
+  site: VolumeSite,
+  { sizeBytes }: { sizeBytes?: number | undefined } = {},
+): Promise<void> {
+  const source = tmpfsSourceOf(site.pod.metadata.uid, site.directory);
+  // Secrets go only into a tmpfs that we made for them. Any other whole tmpfs may hold the pod's
+  // data, which unmounting would destroy.
+  const isRight = (mount: MountEntry): boolean =>
+    mount.type === 'tmpfs' && mount.root === '/' && (mount.source === source || !site.isSecret);
+  const kept = await keepOnly(site, site.place, site.top, isRight);
+  const size = sizeBytes === undefined ? [] : [`size=${sizeBytes}`];
+  if (!kept) {
+    site.top = { isMountPoint: true, mountId: await mountTmpfs(site, source, size) };
+    return;
+  }
+  site.top = { isMountPoint: true, mountId: kept.id };
+  const isWritable = kept.options.includes('rw') && kept.superOptions.includes('rw');
+  if (!isWritable || (sizeBytes !== undefined && !hasSize(kept, sizeBytes))) {
+    await remount(site.place.mounted(kept.id), parseOptions(['remount', 'rw', ...size]));
+  }
+}
+
+/** For a mount whose contents went with it. Making it again, empty, would hide the loss. */
+export function refuseIfLost(site: VolumeSite): void {
+  if (!site.isRepair || site.top.isMountPoint) return;
+  throw new VolumeError(
+    'VolumeLost',
+    'something else unmounted this volume, and its contents are lost. Apply the pod again to make it anew',
+    { permanent: true },
+  );
+}
+
+export interface BindSpec {
+  source: Place;
+  /** An existing directory or file. */
+  target: Place;
+  /** What is on top of the target now. */
+  top: Location;
+  readOnly: boolean;
+  /** As for mount(8). Those that belong to a filesystem, and not to one mount, are left out. */
+  options?: readonly string[] | undefined;
+}
+
+/** Gives the id of the bind, which is a slave of its source. */
+export async function ensureBindAt(site: VolumeSite, spec: BindSpec): Promise<number> {
+  const { source, target } = spec;
+  const { driver, index } = target.namespace;
+  const parsed = parseOptions([...(spec.options ?? []), ...(spec.readOnly ? ['ro'] : [])]);
+  // `rw` among the options must not make a read-only source writable.
+  const change = { set: parsed.set & PER_MOUNT, clear: parsed.clear & PER_MOUNT & ~MS.RDONLY };
+
+  const isRight = async (mount: MountEntry): Promise<boolean> => {
+    const [path, { mountId }] = await source.run([realPath, locate()]);
+    const known = (await index.current()).byId(mountId);
+    const [host] = index.reread(known ? [known] : []);
+    return (
+      host !== undefined &&
+      !mount.deleted &&
+      deviceOf(mount) === deviceOf(host) &&
+      mount.root === pathInFilesystem(host, path) &&
+      flagsAfter(mount.options, { set: 0, clear: 0 }) === flagsAfter(host.options, change)
+    );
+  };
+  const kept = await keepOnly(site, target, spec.top, isRight);
+  return kept?.id ?? driver.bind(source, target, { ...change, recursive: false, propagation: [] });
+}
+
+/** Binds `source` on the volume's directory, with the volume's flags and mount options. */
+export async function ensureBind(site: VolumeSite, source: Place): Promise<void> {
+  const { place: target, top, readOnly } = site;
+  const options = site.source.persistentVolume?.spec.mountOptions;
+  const mountId = await ensureBindAt(site, { source, target, top, readOnly, options });
+  site.top = { isMountPoint: true, mountId };
+}

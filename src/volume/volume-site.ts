@@ -1,0 +1,41 @@
+import type { Place } from '../mount/place.js';
+import type { Location } from '../mount/steps.js';
+import type { Pod } from '../spec/objects.js';
+import type { Notice } from '../spec/volume-error.js';
+import type { Site } from '../teardown/site.js';
+import type { VolumeSource } from './plugin.js';
+
+/** One run of one volume's setup: where it goes, and what the built-in helpers need. */
+export interface VolumeSite {
+  readonly pod: Pod;
+  readonly source: VolumeSource;
+  /** The last name of its directory, which also names its subPaths' directory. */
+  readonly directory: string;
+  readonly podDirectory: Place;
+  /** The volume's directory itself, below any mount on it. Its batches fail while it has one. */
+  readonly place: Place;
+  /** What is on top there. Helpers that mount or unmount keep it current. */
+  top: Location;
+  readonly isSecret: boolean;
+  readonly isRaw: boolean;
+  readonly readOnly: boolean;
+  /** The mode of the directories that lead to volumes. */
+  readonly parentMode: number;
+  /** It has been ready, and not applied since. Whatever is missing now was taken away. */
+  readonly isRepair: boolean;
+  /** Whether a ready volume of another pod has the same PersistentVolume. */
+  readonly isSharedWithOtherPods: boolean;
+  readonly signal: AbortSignal;
+  notify(notice: Notice): void;
+  /** Shows in status what a long step is doing, and gives its concurrency slot to another. */
+  reportProgress(reason: string, message: string): void;
+  /** Unmounts all at and below a place, or only what is stacked on the mount `keep`. May throw why not. */
+  unmountAll(place: Place, keep?: number): Promise<void>;
+  /** Tears down a place in the pod's directory, or throws why it can't. */
+  remove(site: Omit<Site, 'boundary'>): Promise<void>;
+}
+
+/** The root of what the pod sees: the mount on top of the volume's directory, or that directory. */
+export function contentsOf({ place, top }: VolumeSite): Place {
+  return top.isMountPoint ? place.mounted(top.mountId) : place;
+}
