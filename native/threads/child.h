@@ -32,4 +32,10 @@ class Interruptible {
   Interruptible& operator=(const Interruptible&) = delete;
 };
 
+template <typename Call>
+auto interruptibly(const Call& bareSyscall) {
+  const Interruptible scope;
+  return bareSyscall();
+}
+
 }  // namespace mw

@@ -1,65 +1,101 @@
+/** Who keeps a path, a mount or a disk in use. */
+import { hasCode } from './errors.js';
+import { identify, type Finding, type HolderReport } from './holders/holder.js';
+import * as match from './holders/match.js';
+import { SCAN_TIMEOUT_MS, scanNamespaces, scanProcesses, type Scan } from './holders/scan.js';
 import type { Namespace, WaitOptions } from './namespace.js';
+import { PROBE_TIMEOUT_MS } from './probe.js';
+import { resolveLeniently } from './queries.js';
+import { open, readFile, tolerating } from './steps.js';
 import type { MountEntry } from './table/entry.js';
 
-export type Hold =
-  | 'open file'
-  | 'working directory'
-  | 'root directory'
-  | 'executable'
-  | 'mapped file'
-  | 'open device'
-  | 'mount namespace'
-  | 'overlay'
-  | 'loop device';
+export { describeHolders, type Hold, type Holder, type HolderReport } from './holders/holder.js';
 
-export interface Holder {
-  /** 0 for an overlay or a loop device, which no process stands for. */
-  pid: number;
-  command: string;
-  how: Hold;
-  /** What is held, as the holder sees it. */
-  path?: string;
-  podUid?: string;
-  containerId?: string;
+async function report(namespace: Namespace, scan: Scan, found: Finding[]): Promise<HolderReport> {
+  return { holders: await identify(namespace, found), complete: scan.complete };
 }
 
-export interface HolderReport {
-  holders: Holder[];
-  /** False if some processes could not be seen, so that there may be more. */
-  complete: boolean;
+/** The holders of a directory or a file, and of the mounts at and below it. */
+export async function findHolders(
+  namespace: Namespace,
+  path: string,
+  { signal, timeoutMs = 2 * SCAN_TIMEOUT_MS }: WaitOptions = {},
+): Promise<HolderReport> {
+  const endsAt = performance.now() + timeoutMs;
+  const lookup = { signal, timeoutMs: Math.min(timeoutMs / 2, 2 * PROBE_TIMEOUT_MS) };
+  const resolved = await resolveLeniently(namespace, path, lookup).catch((error: unknown) => {
+    if (!hasCode(error, 'ETIMEDOUT', 'ENOTCONN', 'ECONNABORTED', 'ESTALE', 'EIO')) throw error;
+    return undefined;
+  });
+  const remaining = Math.max(0, endsAt - performance.now());
+  const scan = await scanProcesses(namespace, { signal, timeoutMs: remaining });
+  // On a hung or dead mount the path is taken as written, and a symlink in it would mislead.
+  const spelling = resolved?.path ?? path.replaceAll(/\/+(?=\/)|(?<=.)\/+$/g, '');
+  const { holders, complete } = await report(
+    namespace,
+    scan,
+    match.holdersOfPath(scan, spelling, resolved?.mountId),
+  );
+  return {
+    holders,
+    complete: complete && (resolved !== undefined || scan.table.at(spelling).length > 0),
+  };
 }
 
-type Device = { major: number; minor: number };
-const unknown = (): Promise<HolderReport> => Promise.resolve({ holders: [], complete: false });
-
-export const findHolders: (n: Namespace, path: string, o?: WaitOptions) => Promise<HolderReport> =
-  unknown;
-export const findHoldersOfMounts: (
-  n: Namespace,
+/** Never touches the mounts' paths. */
+export async function findHoldersOfMounts(
+  namespace: Namespace,
   mounts: readonly MountEntry[],
-  o?: WaitOptions,
-) => Promise<HolderReport> = unknown;
-export const findHoldersOfDevice: (
-  n: Namespace,
-  device: Device,
-  o?: WaitOptions,
-) => Promise<HolderReport> = unknown;
-export const findBindsOf: (
-  n: Namespace,
-  directory: Device & { root: string },
+  options?: WaitOptions,
+): Promise<HolderReport> {
+  const scan = await scanProcesses(namespace, options);
+  return report(namespace, scan, match.holdersOfMounts(scan, mounts));
+}
+
+async function nodesOf(namespace: Namespace, { major, minor }: match.Device): Promise<string[]> {
+  try {
+    const [, uevent, mapped] = await namespace.run([
+      open(`/sys/dev/block/${major}:${minor}`),
+      readFile('uevent'),
+      tolerating(readFile('dm/name'), 'ENOENT'),
+    ]);
+    const name = /^DEVNAME=(.+)$/m.exec(uevent.toString())?.[1];
+    const names = [name, mapped && `mapper/${mapped.toString().trim()}`];
+    return names.flatMap((each) => (each ? `/dev/${each}` : []));
+  } catch (error) {
+    if (hasCode(error, 'ENOENT')) return [];
+    throw error;
+  }
+}
+
+/** The users of a block device: through a detached mount, in another namespace, or raw. */
+export async function findHoldersOfDevice(
+  namespace: Namespace,
+  device: match.Device,
+  options?: WaitOptions,
+): Promise<HolderReport> {
+  const [scan, nodes] = await Promise.all([
+    scanProcesses(namespace, options),
+    nodesOf(namespace, device),
+    namespace.index.current(),
+  ]);
+  const { departed } = namespace.index;
+  return report(namespace, scan, match.holdersOfDevice(scan, device, { nodes, departed }));
+}
+
+/**
+ * Mounts of a directory, or of one below it, in other namespaces that have a process. `ignore` is
+ * given each mount's target, as its namespace spells it.
+ */
+export async function findBindsOf(
+  namespace: Namespace,
+  directory: match.Directory,
   ignore: (target: string) => boolean,
-) => Promise<HolderReport> = unknown;
-
-const MAX_NAMED = 3;
-
-/** One short phrase for messages, such as "sleep (pid 12, open file)". */
-export function describeHolders(holders: readonly Holder[]): string {
-  const phrases = [
-    ...new Set(
-      holders.map(({ pid, command, how }) => `${command} (${pid ? `pid ${pid}, ` : ''}${how})`),
-    ),
-  ];
-  const rest = phrases.length - MAX_NAMED;
-  const named = phrases.slice(0, MAX_NAMED).join(', ');
-  return rest > 0 ? `${named} and ${rest} more` : named || 'no process that can be seen';
+): Promise<HolderReport> {
+  const scan = await scanNamespaces(namespace);
+  const found = match
+    .bindsOf(scan, directory)
+    .filter(({ mount }) => !mount.deleted && !ignore(mount.target))
+    .map(({ view, mount }) => match.inNamespace(view.pid, mount));
+  return report(namespace, scan, found);
 }

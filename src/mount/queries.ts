@@ -1,6 +1,6 @@
 import { ignoring } from './errors.js';
 import type { Namespace, RunOptions } from './namespace.js';
-import { isWithin } from './paths.js';
+import { isWithin, join, split } from './paths.js';
 import { Place } from './place.js';
 import { locate, open, realPath, type Location } from './steps.js';
 import { copyOf, pathInFilesystem, type MountEntry } from './table/entry.js';
@@ -22,6 +22,19 @@ export async function resolvePath(
     .run([realPath, locate()], options)
     .catch(ignoring('ENOENT', 'ENOTDIR'));
   return found && { path: found[0], ...found[1] };
+}
+
+/** For a path that may not exist: resolves as much of it as does. */
+export async function resolveLeniently(
+  namespace: Namespace,
+  path: string,
+  options?: RunOptions,
+): Promise<{ path: string; mountId: number }> {
+  const resolved = await resolvePath(namespace, path, options);
+  if (resolved) return resolved;
+  const { parent, name } = split(path);
+  const above = await resolveLeniently(namespace, parent, options);
+  return { path: join(above.path, name), mountId: above.mountId };
 }
 
 export async function listMounts(

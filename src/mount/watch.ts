@@ -1,19 +1,11 @@
 import { mountError } from './errors.js';
 import type { Namespace } from './namespace.js';
 import { holdProcess } from './native/dispatch.js';
-import { isWithin, join, split } from './paths.js';
-import { resolvePath } from './queries.js';
+import { isWithin } from './paths.js';
+import { resolveLeniently } from './queries.js';
 import { copyOf, type MountEvent } from './table/entry.js';
 
 const MAX_UNREAD = 200_000;
-
-/** The directory may not exist yet, so this resolves as much of it as does. */
-async function resolveLeniently(namespace: Namespace, path: string): Promise<string> {
-  const resolved = await resolvePath(namespace, path);
-  if (resolved) return resolved.path;
-  const { parent, name } = split(path);
-  return join(await resolveLeniently(namespace, parent), name);
-}
 
 /** Events from the moment of the call, until the signal aborts or the loop is left. */
 export function watchMounts(
@@ -49,7 +41,7 @@ export function watchMounts(
 
   async function* read(): AsyncGenerator<MountEvent> {
     try {
-      const directory = under === undefined ? '/' : await resolveLeniently(namespace, under);
+      const directory = under === undefined ? '/' : (await resolveLeniently(namespace, under)).path;
       while (!isEnded) {
         const events = unread;
         unread = [];

@@ -86,6 +86,7 @@ export function dispatch<const Steps extends readonly Step[]>(
       timeoutMs === undefined
         ? undefined
         : setTimeout(() => abandon(timedOut(options.subject, timeoutMs)), timeoutMs);
+    if (!release) timer?.unref();
     signal?.addEventListener('abort', onAbort);
 
     settlers.set(ticket, (outcome) => {

@@ -4,7 +4,7 @@ import { dispatch } from '../native/dispatch.js';
 import { listenForNews } from '../news.js';
 import { isWithin } from '../paths.js';
 import { expectMount, open } from '../steps.js';
-import { deviceOf, hasServer, type MountEntry, type MountEvent } from './entry.js';
+import { deviceOf, hasServer, isBlockBacked, type MountEntry, type MountEvent } from './entry.js';
 import { EventTracker } from './event-tracker.js';
 import type { MountTable } from './mount-table.js';
 import { ReadingTracker } from './reading-tracker.js';
@@ -21,6 +21,8 @@ const BURST_MS = 20;
 
 /** The mounts of one namespace. It proposes; the kernel confirms each destructive step. */
 export class MountIndex {
+  /** Mounts of disks that were seen to leave, by id. One that is still in use keeps its id. */
+  readonly departed = new Map<number, MountEntry>();
   readonly #pool: Pool;
   readonly #subscribers = new Set<Subscriber>();
   #started: Tracker | undefined;
@@ -95,6 +97,10 @@ export class MountIndex {
   get #tracker(): Tracker {
     if (this.#started) return this.#started;
     const publish = (events: MountEvent[]): void => {
+      for (const { type, entry } of events) {
+        if (type === 'unmounted' && isBlockBacked(entry)) this.departed.set(entry.id, entry);
+        else this.departed.delete(entry.id);
+      }
       if (events.length > 0) this.#subscribers.forEach((each) => each.onEvents(events));
     };
     try {

@@ -1,0 +1,206 @@
+// Steps that survey other processes: their mount namespaces, and the files that they hold.
+
+#include <linux/kcmp.h>
+
+#include <set>
+
+#include "base/directory_reader.h"
+#include "base/syscalls.h"
+#include "proc/process.h"
+#include "steps/batch.h"
+#include "table/mountinfo.h"
+#include "threads/child.h"
+
+namespace mw {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+// How long one process may keep the survey waiting.
+constexpr std::chrono::milliseconds kPatience(1000);
+
+class Survey {
+ public:
+  explicit Survey(const Value& budgetMs)
+      : endsAt_(Clock::now() + std::chrono::milliseconds(budgetMs.integer<int64_t>())),
+        self_(proc_.link("self").value_or("")),
+        sharesPids_(self_ == std::to_string(getpid())),
+        here_(proc_.link("thread-self/ns/mnt").value_or("")),
+        home_(proc_.link("self/ns/mnt").value_or("")),
+        pids_(proc_.numbersIn(".")) {
+    // kthreadd shows only in the first pid namespace, and only to those whom hidepid lets see all.
+    const auto second = statusOfProcess(proc_, "2");
+    if (!second || !second->isKernelThread) proc_.noteGap();
+  }
+
+  void visitOtherNamespaces() {
+    settled_ = {here_, home_};
+    for (; hasNext(); next_++) {
+      const std::string& pid = pids_[next_];
+      if (visitNamespace(pid, pid)) continue;
+      // A process lives on after its first thread has ended.
+      for (const std::string& tid : proc_.numbersIn(pid + "/task")) {
+        if (tid != pid && visitNamespace(pid, taskOf(pid, tid))) break;
+      }
+    }
+  }
+
+  // Reading maps takes a lock that a process stuck in a page fault or in exec may never give up.
+  // That wait can be killed, so a child does the reading, and the next child goes on from there.
+  void visitEverything() {
+    visitNamespace(self_, "thread-self");
+    while (hasNext()) {
+      const size_t first = next_;
+      try {
+        runInChild({}, kPatience, [&] {
+          for (; hasNext(); next_++) visitProcess(pids_[next_]);
+        });
+      } catch (const SysError& error) {
+        if (error.code != ETIMEDOUT) throw;
+        if (next_ > first) continue;
+        proc_.noteGap();
+        next_++;
+      }
+    }
+  }
+
+  Value finish() && {
+    Value::Record record;
+    record.push_back({"here", here_});
+    record.push_back({"home", home_});
+    record.push_back({"views", std::move(views_)});
+    record.push_back({"tasks", std::move(tasks_)});
+    record.push_back({"complete", proc_.isComplete() && next_ == pids_.size()});
+    return record;
+  }
+
+ private:
+  static std::string taskOf(const std::string& pid, const std::string& tid) {
+    return pid + "/task/" + tid;
+  }
+
+  bool hasNext() const { return next_ < pids_.size() && Clock::now() < endsAt_; }
+
+  // mountinfo shows only what is below its task's root, so a chroot doesn't settle a namespace.
+  std::optional<std::string> visitNamespace(const std::string& pid, const std::string& task) {
+    auto name = proc_.link(task + "/ns/mnt");
+    if (!name || settled_.contains(*name)) return name;
+    const auto root = proc_.link(task + "/root");
+    if (!root || settled_.contains(*name + *root)) return name;
+    const auto text = proc_.file(task + "/mountinfo");
+    if (!text || text->empty()) return name;
+    try {
+      Value::Record view;
+      view.push_back({"namespace", *name});
+      view.push_back({"pid", std::strtol(pid.c_str(), nullptr, 10)});
+      view.push_back({"root", *root});
+      view.push_back({"table", parseMountInfo(*text).finish()});
+      views_.emplace_back(std::move(view));
+    } catch (const SysError&) {
+      proc_.noteGap();
+    }
+    settled_.insert(*root == "/" ? *name : *name + *root);
+    return name;
+  }
+
+  void visitProcess(const std::string& pid) {
+    const auto status = statusOfProcess(proc_, pid);
+    if (!status || status->isKernelThread) return;
+    if (status->parent == self_ && !status->hasExitSignal) return;  // See threads/child.h.
+    // Our other threads are the pool's, and each has a working directory of its own.
+    const bool visitsThreads = status->hasThreads && pid != self_;
+    std::string first;
+    for (const std::string& tid :
+         visitsThreads ? proc_.numbersIn(pid + "/task") : std::vector{pid}) {
+      const bool isFirst = first.empty();
+      const bool hasOwnFiles = isFirst || differ(first, tid, KCMP_FILES).value_or(false);
+      const bool hasOwnDirectories = isFirst || differ(first, tid, KCMP_FS).value_or(true);
+      if (!hasOwnFiles && !hasOwnDirectories) continue;
+      const std::string task = taskOf(pid, tid);
+      const auto mountNamespace = visitNamespace(pid, task);
+      if (!mountNamespace) continue;
+      References references(proc_);
+      if (hasOwnDirectories) references.addDirectories(task);
+      // Our own calls in flight hold O_PATH descriptors for a moment.
+      if (hasOwnFiles) references.addOpenFiles(task, pid == self_);
+      if (isFirst) references.addMemory(task);
+      if (isFirst) first = tid;
+      tasks_.push_back(std::move(references).finish(pid, *mountNamespace));
+    }
+  }
+
+  // Whether two threads each have their own table of that kind. Empty if the kernel won't say.
+  std::optional<bool> differ(const std::string& tid, const std::string& other, int kind) const {
+    if (!sharesPids_) return std::nullopt;
+    const pid_t first = std::stoi(tid);
+    const pid_t second = std::stoi(other);
+    const Interruptible scope;
+    const long order = syscall(SYS_kcmp, first, second, kind, 0, 0);
+    return order < 0 ? std::nullopt : std::optional(order != 0);
+  }
+
+  ProcReader proc_;
+  const Clock::time_point endsAt_;
+  const std::string self_;
+  const bool sharesPids_;
+  const std::string here_;  // The namespace of this pool.
+  const std::string home_;  // That of the process.
+  const std::vector<std::string> pids_;
+  size_t next_ = 0;
+  std::set<std::string> settled_;
+  Value::List views_;
+  Value::List tasks_;
+};
+
+// (budget in ms): the mount tables of namespaces other than this pool's and this process's.
+Value surveyNamespaces(Cursor& /*unused*/, const Arguments& arguments) {
+  Survey survey(arguments[0]);
+  survey.visitOtherNamespaces();
+  return std::move(survey).finish();
+}
+
+// (budget in ms): every mount table, and every file that a process refers to.
+Value surveyProcesses(Cursor& /*unused*/, const Arguments& arguments) {
+  Survey survey(arguments[0]);
+  survey.visitEverything();
+  return std::move(survey).finish();
+}
+
+// (pid): null once it has ended.
+Value describeProcess(Cursor& /*unused*/, const Arguments& arguments) {
+  ProcReader proc;
+  const std::string pid = std::to_string(arguments[0].integer());
+  const auto command = proc.file(pid + "/comm");
+  if (!command) return {};
+  return Value::Record{{"command", command->substr(0, command->size() - 1)},
+                       {"cgroups", proc.file(pid + "/cgroup").value_or("")}};
+}
+
+// The attached ones, each with the path of its backing file.
+Value listLoopDevices(Cursor& /*unused*/, const Arguments& /*unused*/) {
+  constexpr const char* kDisks = "/sys/block";
+  const Fd disks = openAt(AT_FDCWD, kDisks, O_RDONLY | O_DIRECTORY);
+  if (!disks) fail("openat2", kDisks);
+  Value::List devices;
+  const auto add = [&](const dirent64& entry) {
+    const std::string name = entry.d_name;
+    if (!name.starts_with("loop")) return;
+    const Fd fd = openAt(disks.get(), (name + "/loop/backing_file").c_str(), O_RDONLY);
+    std::array<char, 4096> path;
+    const ssize_t size = fd ? read(fd.get(), path.data(), path.size()) : 0;
+    if (size <= 0) return;  // Not attached, or not any more.
+    devices.emplace_back(
+        Value::Record{{"name", name}, {"path", std::string(path.data(), size - 1)}});
+  };
+  while (check(readEntries(disks.get(), add), "getdents", kDisks) > 0) {
+  }
+  return devices;
+}
+
+const StepTable steps{{"surveyNamespaces", surveyNamespaces},
+                      {"surveyProcesses", surveyProcesses},
+                      {"describeProcess", describeProcess},
+                      {"listLoopDevices", listLoopDevices}};
+
+}  // namespace
+}  // namespace mw

@@ -1,0 +1,193 @@
+/** One pass over /proc, arranged so that many questions can be put to it. */
+import { hasCode } from '../errors.js';
+import type { Namespace, WaitOptions } from '../namespace.js';
+import type { PackedTable } from '../native/addon.js';
+import { join, split } from '../paths.js';
+import { step, tolerating } from '../steps.js';
+import { deviceOf, type MountEntry } from '../table/entry.js';
+import { MountTable } from '../table/mount-table.js';
+import { unpackEntries } from '../table/packed-table.js';
+import type { Hold } from './holder.js';
+
+/** A mount namespace, and the first process in it. */
+export interface View {
+  pid: number;
+  table: MountTable;
+  /** It is the namespace asked about, or the one that this process lives in. */
+  isOurs: boolean;
+}
+
+export interface Reference {
+  pid: number;
+  how: Hold;
+  path: string;
+  /** Known for an open file. */
+  mountId?: number;
+  /** Known for a mapped file. */
+  device?: number;
+}
+
+export interface Scan {
+  /** The table of the namespace asked about. */
+  table: MountTable;
+  views: View[];
+  referencesByMount: Map<number, Reference[]>;
+  /** References to mounts that no table has. */
+  strays: Reference[];
+  loopDevices: { name: string; path: string }[];
+  complete: boolean;
+}
+
+interface Survey {
+  here: string;
+  home: string;
+  views: { namespace: string; pid: number; root: string; table: PackedTable }[];
+  tasks: { pid: number; namespace: string; paths: string; numbers: Float64Array }[];
+  complete: boolean;
+}
+
+export const SCAN_TIMEOUT_MS = 10_000;
+// In the order of References::Kind in native/proc/process.h.
+const KINDS = ['open file', 'working directory', 'root directory', 'executable', 'mapped file'];
+
+export const withoutDeleted = (path: string): string => path.replace(/ \(deleted\)$/, '');
+
+/** The mounts that a path may be on, judged by its text: all the layers at the nearest target. */
+export function mountsAround(table: MountTable, path: string): MountEntry[] {
+  for (let at = path; at !== ''; at = at === '/' ? '' : split(at).parent) {
+    const layers = table.at(at);
+    if (layers.length > 0) return layers;
+  }
+  return [];
+}
+
+function viewsOf({ views, here, home }: Survey): Map<string, View> {
+  const merged = new Map<string, { pid: number; entries: Map<number, MountEntry> }>();
+  for (const { namespace, pid, root, table } of views) {
+    const view = merged.get(namespace) ?? { pid, entries: new Map<number, MountEntry>() };
+    merged.set(namespace, view);
+    for (const entry of unpackEntries(table)) {
+      // A table's paths start from its process's root, and those of links from the namespace's.
+      entry.target = join(root, entry.target.slice(1));
+      view.entries.set(entry.id, entry);
+    }
+  }
+  return new Map(
+    [...merged].map(([name, { pid, entries }]) => [
+      name,
+      { pid, table: new MountTable(entries.values()), isOurs: name === here || name === home },
+    ]),
+  );
+}
+
+function arrange(survey: Survey, loopDevices: Scan['loopDevices'] | null): Scan {
+  const views = viewsOf(survey);
+  const scan: Scan = {
+    table: views.get(survey.here)?.table ?? new MountTable(),
+    views: [...views.values()],
+    referencesByMount: new Map(),
+    strays: [],
+    loopDevices: (loopDevices ?? []).map(({ name, path }) => ({
+      name,
+      path: withoutDeleted(path),
+    })),
+    complete: survey.complete && loopDevices !== null,
+  };
+  for (const { table } of scan.views) {
+    for (const { id } of table.entries) scan.referencesByMount.set(id, []);
+  }
+  for (const { pid, namespace, paths, numbers } of survey.tasks) {
+    const table = views.get(namespace)?.table;
+    for (const [i, text] of paths.split('\0').slice(0, -1).entries()) {
+      const how = KINDS[numbers[2 * i] ?? 0] as Hold;
+      const number = numbers[2 * i + 1] ?? 0;
+      const reference: Reference = { pid, how, path: withoutDeleted(text) };
+      if (how === 'open file') reference.mountId = number;
+      if (how === 'mapped file') reference.device = number;
+      file(scan, reference, table);
+    }
+  }
+  return scan;
+}
+
+function file(scan: Scan, reference: Reference, table: MountTable | undefined): void {
+  if (reference.mountId !== undefined) {
+    (scan.referencesByMount.get(reference.mountId) ?? scan.strays).push(reference);
+    return;
+  }
+  const around = table ? mountsAround(table, reference.path) : [];
+  // Older kernels show a mapping through an overlay with the device of the layer.
+  const mounts = around.filter(
+    (mount) =>
+      (reference.device ?? deviceOf(mount)) === deviceOf(mount) || mount.type === 'overlay',
+  );
+  for (const { id } of mounts) scan.referencesByMount.get(id)?.push(reference);
+  if (mounts.length === 0) scan.strays.push(reference);
+}
+
+const nothingSeen = (): Scan =>
+  arrange({ here: '', home: '', views: [], tasks: [], complete: false }, null);
+
+/** Callers share a scan, but only one that starts after they asked: an older one may be stale. */
+function shared(scan: (namespace: Namespace) => Promise<Scan>) {
+  const turns = new WeakMap<Namespace, { last: Promise<unknown>; next?: Promise<Scan> }>();
+  const nextScan = (namespace: Namespace): Promise<Scan> => {
+    const turn = turns.get(namespace) ?? { last: Promise.resolve() };
+    turns.set(namespace, turn);
+    if (turn.next) return turn.next;
+    const next = turn.last.then(() => {
+      delete turn.next;
+      return scan(namespace);
+    });
+    turn.next = next;
+    turn.last = next.then(
+      () => {},
+      () => {},
+    );
+    return next;
+  };
+
+  /** Past the deadline it gives a scan that is empty and incomplete. */
+  return (namespace: Namespace, options: WaitOptions = {}): Promise<Scan> =>
+    new Promise((resolve, reject) => {
+      const { signal, timeoutMs = 2 * SCAN_TIMEOUT_MS } = options;
+      signal?.throwIfAborted();
+      const stopWaiting = (): void => {
+        clearTimeout(timer);
+        signal?.removeEventListener('abort', onAbort);
+      };
+      const onAbort = (): void => {
+        stopWaiting();
+        reject(signal?.reason as Error);
+      };
+      // This timer is what keeps the process up, so a scan that nobody waits for doesn't.
+      const timer = setTimeout(() => {
+        stopWaiting();
+        resolve(nothingSeen());
+      }, timeoutMs);
+      signal?.addEventListener('abort', onAbort);
+      nextScan(namespace).finally(stopWaiting).then(resolve, reject);
+    });
+}
+
+// The survey stops by itself and gives what it has. The timeout is for one that can't.
+const BUDGET_MS = SCAN_TIMEOUT_MS / 2;
+
+async function survey(namespace: Namespace, name: string, withLoops: boolean): Promise<Scan> {
+  const listLoops = tolerating(step<Scan['loopDevices']>('listLoopDevices'), 'ENOENT', 'EACCES');
+  try {
+    const [found, loops = []] = await namespace.run(
+      [step<Survey>(name, BUDGET_MS), ...(withLoops ? [listLoops] : [])],
+      { timeoutMs: SCAN_TIMEOUT_MS, keepAlive: false },
+    );
+    return arrange(found, loops);
+  } catch (error) {
+    if (hasCode(error, 'ETIMEDOUT')) return nothingSeen();
+    throw error;
+  }
+}
+
+export const scanProcesses = shared((namespace) => survey(namespace, 'surveyProcesses', true));
+
+/** Only the tables of other namespaces, which costs one readlink for most processes. */
+export const scanNamespaces = shared((namespace) => survey(namespace, 'surveyNamespaces', false));
