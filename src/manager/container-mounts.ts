@@ -1,0 +1,94 @@
+/** What each container of a pod mounts. */
+import { posix } from 'node:path';
+import { isWithin } from '../mount/paths.js';
+import type { Container, Pod, VolumeMount } from '../spec/objects.js';
+import type { Lookup } from '../volume/plugin.js';
+import { allContainers } from '../volume/pod-fields.js';
+import type { SubPath } from '../volume/sub-paths.js';
+import { expandSubPath } from './sub-path-expression.js';
+
+/** An entry for `mounts` in an OCI runtime configuration. */
+export interface ContainerMount {
+  destination: string;
+  type: 'bind';
+  source: string;
+  options: string[];
+}
+
+export interface ContainerStatus {
+  name: string;
+  kind: 'container' | 'init' | 'ephemeral';
+  /** In an order in which they can be mounted. */
+  mounts: ContainerMount[];
+  /** Raw block devices: `path` in the container, and `source` on the host. */
+  devices: { path: string; source: string }[];
+}
+
+export interface MountableVolume {
+  path: string;
+  readOnly: boolean;
+  /** The full path of volume-subpaths/<directory>. */
+  subPathDirectory: string;
+}
+
+/** Throws VolumeError for a subPathExpr that can't be expanded. */
+export function subPathsOf(pod: Pod, volumeName: string, lookup: Lookup): SubPath[] {
+  const subPaths: SubPath[] = [];
+  for (const container of allContainers(pod)) {
+    for (const [mountIndex, mount] of container.volumeMounts.entries()) {
+      if (mount.name !== volumeName) continue;
+      const { subPath, subPathExpr, readOnly } = mount;
+      const path = subPathExpr ? expandSubPath(subPathExpr, pod, container, lookup) : subPath;
+      if (path) subPaths.push({ container: container.name, mountIndex, path, readOnly });
+    }
+  }
+  return subPaths;
+}
+
+const PROPAGATION = { None: 'rprivate', HostToContainer: 'rslave', Bidirectional: 'rshared' };
+
+function optionsOf(mount: VolumeMount, volume: MountableVolume): string[] {
+  return [
+    'rbind',
+    PROPAGATION[mount.mountPropagation],
+    mount.readOnly || volume.readOnly ? 'ro' : 'rw',
+    ...(mount.recursiveReadOnly === 'Disabled' ? [] : ['rro']),
+  ];
+}
+
+/** A runtime mounts in order, so /a would hide an earlier /a/b. Otherwise the order stays. */
+function outerFirst(mounts: ContainerMount[]): ContainerMount[] {
+  const depthOf = ({ destination }: ContainerMount): number =>
+    mounts.filter((outer) => isWithin(destination, outer.destination)).length;
+  return mounts
+    .map((mount) => ({ mount, depth: depthOf(mount) }))
+    .toSorted((first, second) => first.depth - second.depth)
+    .map(({ mount }) => mount);
+}
+
+/** Mounts of a volume for which `volumeByName` gives nothing are left out. */
+export function containersOf(
+  { spec }: Pod,
+  volumeByName: (name: string) => MountableVolume | undefined,
+): ContainerStatus[] {
+  const statusOf = (container: Container, kind: ContainerStatus['kind']): ContainerStatus => {
+    const mounts = container.volumeMounts.flatMap((mount, index): ContainerMount[] => {
+      const volume = volumeByName(mount.name);
+      if (!volume) return [];
+      const isPart = mount.subPath !== undefined || mount.subPathExpr !== undefined;
+      const source = isPart ? `${volume.subPathDirectory}/${container.name}/${index}` : volume.path;
+      const destination = posix.resolve('/', mount.mountPath);
+      return [{ destination, type: 'bind', source, options: optionsOf(mount, volume) }];
+    });
+    const devices = container.volumeDevices.flatMap(({ name, devicePath }) => {
+      const volume = volumeByName(name);
+      return volume ? [{ path: devicePath, source: volume.path }] : [];
+    });
+    return { name: container.name, kind, mounts: outerFirst(mounts), devices };
+  };
+  return [
+    ...spec.containers.map((container) => statusOf(container, 'container')),
+    ...spec.initContainers.map((container) => statusOf(container, 'init')),
+    ...spec.ephemeralContainers.map((container) => statusOf(container, 'ephemeral')),
+  ];
+}

@@ -1,0 +1,42 @@
+/** What the volumes that are made of an object's keys or a pod's fields have in common. */
+import type { DownwardApiItem, KeysProjection, Pod } from '../spec/objects.js';
+import { dataOf, valueOf, type DataKind } from '../volume/object-data.js';
+import type { Lookup, VolumeFile, VolumePlugin } from '../volume/plugin.js';
+import { fieldOf, resourceOf } from '../volume/pod-fields.js';
+
+export function filesOfKeys(
+  lookup: Lookup,
+  kind: DataKind,
+  { name, optional, items }: KeysProjection,
+  defaultMode: number,
+): VolumeFile[] {
+  if (items.length === 0) {
+    const data = dataOf(lookup, kind, { name, optional });
+    return [...data].map(([path, content]) => ({ path, content, mode: defaultMode }));
+  }
+  return items.flatMap(({ key, path, mode = defaultMode }) => {
+    const content = valueOf(lookup, kind, { name, optional, key });
+    return content ? [{ path, content, mode }] : [];
+  });
+}
+
+export function filesOfFields(
+  pod: Pod,
+  items: readonly DownwardApiItem[],
+  defaultMode: number,
+): VolumeFile[] {
+  return items.flatMap(({ path, mode = defaultMode, fieldRef, resourceFieldRef }) => {
+    if (fieldRef) return [{ path, mode, content: fieldOf(pod, fieldRef) }];
+    return resourceFieldRef ? [{ path, mode, content: resourceOf(pod, resourceFieldRef) }] : [];
+  });
+}
+
+/** Every change is made in place, so that a running container's bind of the volume sees it. */
+export const writtenInPlace = {
+  isRegenerable: true,
+  identity: () => '',
+  async setUp(files, context) {
+    await context.writeFiles(files);
+    return { path: context.path };
+  },
+} satisfies Partial<VolumePlugin<readonly VolumeFile[]>>;

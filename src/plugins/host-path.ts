@@ -1,0 +1,64 @@
+import { constants } from 'node:fs';
+import { ignoring } from '../mount/errors.js';
+import type { Namespace } from '../mount/namespace.js';
+import { split } from '../mount/paths.js';
+import { Place } from '../mount/place.js';
+import * as steps from '../mount/steps.js';
+import type { HostPathSource, HostPathType } from '../spec/objects.js';
+import { VolumeError } from '../spec/volume-error.js';
+import type { VolumePlugin } from '../volume/plugin.js';
+
+/** No event tells when a file appears on the host. */
+export const HOST_RETRY_MS = 1000;
+
+const KINDS: Record<Exclude<HostPathType, ''>, readonly [number, string]> = {
+  Directory: [constants.S_IFDIR, 'a directory'],
+  DirectoryOrCreate: [constants.S_IFDIR, 'a directory'],
+  File: [constants.S_IFREG, 'a file'],
+  FileOrCreate: [constants.S_IFREG, 'a file'],
+  Socket: [constants.S_IFSOCK, 'a socket'],
+  CharDevice: [constants.S_IFCHR, 'a character device'],
+  BlockDevice: [constants.S_IFBLK, 'a block device'],
+};
+
+async function statusOf(namespace: Namespace, path: string): Promise<steps.Status | undefined> {
+  const found = Place.at(namespace, path).run([steps.stat()]);
+  return (await found.catch(ignoring('ENOENT', 'ENOTDIR')))?.[0];
+}
+
+/** As with the kubelet, a directory's parents are made and a file's are not. */
+async function create(namespace: Namespace, path: string, isDirectory: boolean): Promise<void> {
+  const { parent, name } = split(path);
+  if (isDirectory && !(await statusOf(namespace, parent))) await create(namespace, parent, true);
+  const make = isDirectory
+    ? steps.makeDirectory(name, { mode: 0o755 })
+    : steps.writeFile(name, new Uint8Array(), { mode: 0o644 });
+  await Place.at(namespace, parent)
+    .run([make])
+    .catch(ignoring('EEXIST', 'ENOENT', 'ENOTDIR'));
+}
+
+export const hostPath: VolumePlugin<HostPathSource> = {
+  name: 'kubernetes.io/host-path',
+  contents: 'kept',
+  hasNoDirectory: true,
+  resolve: (source) => source.hostPath ?? source.persistentVolume?.spec.hostPath,
+  identity: ({ path }) => path,
+
+  async setUp({ path, type }, { site }) {
+    if (type === '') return { path };
+    const { namespace } = site.podDirectory;
+    const [format, kind] = KINDS[type];
+    let status = await statusOf(namespace, path);
+    if (!status && type.endsWith('OrCreate')) {
+      await create(namespace, path, type === 'DirectoryOrCreate');
+      status = await statusOf(namespace, path);
+    }
+    if (status && (status.mode & constants.S_IFMT) === format) return { path };
+
+    const retry = { retryWithinMs: HOST_RETRY_MS };
+    if (status) throw new VolumeError('HostPathWrongType', `hostPath ${path} is not ${kind}`, retry);
+    const hint = type === 'FileOrCreate' ? ', and FileOrCreate does not make its directory' : '';
+    throw new VolumeError('HostPathNotFound', `hostPath ${path} does not exist${hint}`, retry);
+  },
+};

@@ -1,0 +1,62 @@
+/** Finding the directory of a local volume, and making sure that it is on the disk it should be. */
+import { createHash } from 'node:crypto';
+import { constants } from 'node:fs';
+import { ignoring } from '../mount/errors.js';
+import { isWithin } from '../mount/paths.js';
+import { Place } from '../mount/place.js';
+import { expectMount, realPath, stat } from '../mount/steps.js';
+import { PLUGINS } from '../spec/layout.js';
+import { VolumeError } from '../spec/volume-error.js';
+import { readRecord, writeRecord, type RecordFormat } from '../store/record.js';
+import type { VolumeSite } from '../volume/volume-site.js';
+import { HOST_RETRY_MS } from './host-path.js';
+
+export const LOCAL_PLUGIN = 'kubernetes.io/local-volume';
+
+/** That one exists says that the path has been a mount point. */
+const MOUNT_POINT_FORMAT: RecordFormat<{ path: string }> = {
+  version: 1,
+  parse({ path }) {
+    if (typeof path !== 'string') throw new Error('it has no path');
+    return { path };
+  },
+};
+
+const waiting = (reason: string, message: string): VolumeError =>
+  new VolumeError(reason, message, { retryWithinMs: HOST_RETRY_MS });
+
+/** With its disk away, a mount point is a directory of another disk, which must not be written. */
+async function refuseIfDiskAbsent(site: VolumeSite, path: string, isMountPoint: boolean) {
+  const name = createHash('sha256').update(path).digest('hex');
+  const root = site.podDirectory.parent.parent;
+  const file = root.child(`${PLUGINS}/${LOCAL_PLUGIN}/mount-points/${name}.json`);
+  const wasMountPoint = (await readRecord(MOUNT_POINT_FORMAT, file)) !== undefined;
+  if (isMountPoint === wasMountPoint) return;
+  if (wasMountPoint) {
+    throw waiting(
+      'SourceNotMounted',
+      `${path} was a mount point and is now a bare directory. Mount its disk, or delete ` +
+        `${file.path} to use the directory as it is`,
+    );
+  }
+  await writeRecord(MOUNT_POINT_FORMAT, file, { path }, { directoryMode: site.parentMode });
+}
+
+export async function findDirectory(site: VolumeSite, path: string): Promise<Place> {
+  const root = site.podDirectory.parent.parent;
+  const source = Place.at(root.namespace, path);
+  const found = await source.run([realPath, stat()]).catch(ignoring('ENOENT', 'ENOTDIR'));
+  if (!found) throw waiting('LocalPathNotFound', `the local path ${path} does not exist`);
+  const [resolved, { mode, mountId, isMountPoint }] = found;
+  if (isWithin(resolved, root.path)) {
+    const message = `the local path ${path} is inside the root ${root.path}, where teardown deletes`;
+    throw new VolumeError('InvalidLocalPath', message, { permanent: true });
+  }
+  if ((mode & constants.S_IFMT) !== constants.S_IFDIR || site.isRaw) {
+    const kind = site.isRaw ? 'a block device' : 'a directory';
+    throw waiting('InvalidLocalPath', `the local path ${path} is not ${kind}`);
+  }
+  await refuseIfDiskAbsent(site, path.replace(/(?<=.)\/+$/, ''), isMountPoint);
+  // The disk must not go between that check and the bind.
+  return Place.at(root.namespace, resolved).checking(expectMount(mountId));
+}

@@ -1,0 +1,13 @@
+import type { VolumeFile, VolumePlugin } from '../volume/plugin.js';
+import { filesOfKeys, writtenInPlace } from './files.js';
+
+export const secret: VolumePlugin<readonly VolumeFile[]> = {
+  ...writtenInPlace,
+  name: 'kubernetes.io/secret',
+  contents: 'secret',
+  resolve({ secret: source }, _pod, lookup) {
+    if (!source) return undefined;
+    const { secretName: name, items, optional, defaultMode } = source;
+    return filesOfKeys(lookup, 'Secret', { name, items, optional }, defaultMode);
+  },
+};

@@ -1,0 +1,79 @@
+/** Service account tokens, which come from the embedder and are kept until they near their end. */
+import { messageOf } from '../mount/errors.js';
+import type { ServiceAccountTokenProjection } from '../spec/objects.js';
+import { VolumeError } from '../spec/volume-error.js';
+import type { SetUpContext } from '../volume/plugin.js';
+
+export interface TokenRequest {
+  pod: { name: string; namespace: string; uid: string };
+  serviceAccountName: string;
+  /** Empty for the issuer's own. */
+  audience: string;
+  expirationSeconds: number;
+  signal: AbortSignal;
+}
+
+export interface Token {
+  token: string;
+  /** `expirationSeconds` from now by default. */
+  expiresAt?: Date | undefined;
+}
+
+export type TokenProvider = (request: TokenRequest) => Promise<Token | string> | Token | string;
+
+export interface HeldToken {
+  token: string;
+  renewAt: number;
+  expiresAt: number;
+}
+
+// As the kubelet renews them.
+const RENEW_AFTER_SHARE = 0.8;
+const RENEW_WITHIN_MS = 24 * 60 * 60 * 1000;
+
+const MIN_RENEWAL_MS = 100;
+const RETRY_MS = 10_000;
+
+async function request(
+  provider: TokenProvider,
+  { audience, expirationSeconds }: ServiceAccountTokenProjection,
+  { pod, signal }: SetUpContext,
+): Promise<HeldToken> {
+  const { name, namespace, uid } = pod.metadata;
+  const { serviceAccountName } = pod.spec;
+  const answer = await provider({
+    pod: { name, namespace, uid },
+    serviceAccountName,
+    audience,
+    expirationSeconds,
+    signal,
+  });
+  const given = typeof answer === 'string' ? { token: answer } : answer;
+  if (typeof given?.token !== 'string') throw new Error('the provider gave no token');
+  const now = Date.now();
+  const expiresAt = new Date(given.expiresAt ?? now + expirationSeconds * 1000).getTime();
+  if (!(expiresAt > now)) throw new Error("the token's expiresAt is not in the future");
+  const renewInMs = Math.min((expiresAt - now) * RENEW_AFTER_SHARE, RENEW_WITHIN_MS);
+  return { token: given.token, expiresAt, renewAt: now + Math.max(renewInMs, MIN_RENEWAL_MS) };
+}
+
+/** Gives `held` until it is due. After that it still serves, while renewal fails, until it expires. */
+export async function freshToken(
+  provider: TokenProvider,
+  projection: ServiceAccountTokenProjection,
+  context: SetUpContext,
+  held: HeldToken | undefined,
+): Promise<HeldToken> {
+  if (held && Date.now() < held.renewAt) return held;
+  context.site.yieldSlot?.();
+  try {
+    return await request(provider, projection, context);
+  } catch (error) {
+    const message = `no token for ${context.pod.spec.serviceAccountName}: ${messageOf(error)}`;
+    const now = Date.now();
+    if (!held || now >= held.expiresAt) throw new VolumeError('TokenUnavailable', message);
+    context.site.notify({ type: 'Warning', reason: 'TokenUnavailable', message });
+    const retryInMs = Math.max(Math.min((held.expiresAt - now) / 2, RETRY_MS), MIN_RENEWAL_MS);
+    return { ...held, renewAt: now + retryInMs };
+  }
+}

@@ -1,0 +1,153 @@
+/**
+ * Binds of parts of a volume. The pod controls what is in the volume, so the kernel never follows
+ * a symlink for us: we read each one, and bind from a descriptor opened through none.
+ */
+import { constants } from 'node:fs';
+import { hasCode, ignoring } from '../mount/errors.js';
+import { below, isWithin } from '../mount/paths.js';
+import type { Place } from '../mount/place.js';
+import * as steps from '../mount/steps.js';
+import { tolerating, type Location, type Status } from '../mount/steps.js';
+import { DIRECTORY_MODE, subPathsOf, subPathTarget } from '../spec/layout.js';
+import { VolumeError } from '../spec/volume-error.js';
+import { ensureBindAt } from './ensure-mount.js';
+import type { VolumeSite } from './volume-site.js';
+
+export interface SubPath {
+  container: string;
+  /** Its position among the container's volumeMounts. */
+  mountIndex: number;
+  /** Relative to the volume, with no "..". */
+  path: string;
+  readOnly: boolean;
+}
+
+export interface BoundSubPath {
+  path: string;
+  mountId: number;
+}
+
+/** The kernel's own limit. */
+const MAX_LINKS = 40;
+const FILE_TARGET_MODE = 0o640;
+
+const isDirectory = ({ mode }: Status): boolean => (mode & constants.S_IFMT) === constants.S_IFDIR;
+const namesOf = (path: string): string[] => path.split('/').filter((name) => !/^\.?$/.test(name));
+
+/** Names the mount and not the path, which a subPathExpr may have taken from a Secret. */
+function refusal({ container, mountIndex }: SubPath, reason: string, why: string): VolumeError {
+  const message = `the subPath of volumeMounts[${mountIndex}] in container ${container} ${why}`;
+  return new VolumeError(reason, message);
+}
+
+/** The same path with no symlink in it. Its end may be missing. */
+async function withoutLinks(volume: Place, subPath: SubPath): Promise<string> {
+  const escapes = (): VolumeError =>
+    refusal(subPath, 'SubPathEscapes', 'has a symbolic link that leads outside the volume');
+  const remaining = namesOf(subPath.path);
+  const resolved: string[] = [];
+  let links = 0;
+  for (let name = remaining.shift(); name !== undefined; name = remaining.shift()) {
+    if (name === '..') {
+      if (resolved.pop() === undefined) throw escapes();
+      continue;
+    }
+    const directory = volume.across(resolved.join('/'));
+    const read = await directory.run([steps.linkTarget(name)]).catch(ignoring('EINVAL', 'ENOENT'));
+    if (!read) {
+      resolved.push(name);
+      continue;
+    }
+    if (++links > MAX_LINKS) throw refusal(subPath, 'FailedSubPath', 'has a loop of links');
+    let [target] = read;
+    if (target.startsWith('/')) {
+      if (!isWithin(target, volume.path)) throw escapes();
+      target = below(volume.path, target);
+      resolved.length = 0;
+    }
+    remaining.unshift(...namesOf(target));
+  }
+  return resolved.join('/');
+}
+
+/** Missing directories get the mode of the volume's root, as the kubelet gives them. */
+async function findSource(volume: Place, subPath: SubPath): Promise<[Place, Status]> {
+  const plain = volume.across(namesOf(subPath.path).join('/'));
+  const found = await plain.run([steps.stat()]).catch(ignoring('ELOOP', 'ENOENT'));
+  if (found) return [plain, found[0]];
+
+  const path = await withoutLinks(volume, subPath);
+  const [{ mode }] = await volume.run([steps.stat()]);
+  const enter = steps.enter(path, { crossMounts: true, create: mode & 0o7777 });
+  const [, status] = await volume.run([enter, steps.stat()]);
+  return [volume.across(path), status];
+}
+
+/** Leaves a mount point of the source's kind, and gives what is on top of it. */
+async function prepareTarget(site: VolumeSite, target: Place, source: Status): Promise<Location> {
+  const make = isDirectory(source)
+    ? steps.makeDirectory(target.name, { mode: DIRECTORY_MODE })
+    : steps.writeFile(target.name, new Uint8Array(), { mode: FILE_TARGET_MODE });
+  // EXDEV: opening a file that is a mount point would cross into the mount.
+  const batch = [tolerating(make, 'EEXIST', 'EXDEV'), steps.stat(target.name)] as const;
+  const [, top] = await target.parent.run(batch, { create: site.parentMode });
+  if (isDirectory(top) === isDirectory(source)) return top;
+  await site.remove({ place: target, contents: 'kept' });
+  return (await target.parent.run(batch))[1];
+}
+
+/**
+ * A bind whose source was replaced is made again, for the container's next start. A running
+ * container has its own copy of the old bind, which this leaves alone.
+ */
+async function bindOne(site: VolumeSite, volume: Place, subPath: SubPath): Promise<BoundSubPath> {
+  const { container, mountIndex, readOnly } = subPath;
+  const target = site.podDirectory.child(subPathTarget(site.directory, container, mountIndex));
+  try {
+    const [source, status] = await findSource(volume, subPath);
+    const top = await prepareTarget(site, target, status);
+    const mountId = await ensureBindAt(site, { source, target, top, readOnly });
+    return { path: target.path, mountId };
+  } catch (error) {
+    const refuse = (why: string): VolumeError => refusal(subPath, 'FailedSubPath', why);
+    if (hasCode(error, 'EROFS')) throw refuse('does not exist, and the volume is read-only');
+    if (hasCode(error, 'ENOTDIR')) throw refuse('leads through something that is no directory');
+    if (hasCode(error, 'ELOOP', 'ENOENT')) throw refuse('was changed or removed meanwhile');
+    if (error instanceof Error && 'syscall' in error && 'code' in error) {
+      throw refuse(`can't be bound: ${String(error.syscall)} gave ${String(error.code)}`);
+    }
+    throw error;
+  }
+}
+
+async function removeUnwanted(site: VolumeSite, subPaths: readonly SubPath[]): Promise<void> {
+  const directory = site.podDirectory.child(subPathsOf(site.directory));
+  const namesIn = async (place: Place): Promise<string[]> =>
+    (await place.run([steps.list()]).catch(ignoring('ENOENT')))?.[0] ?? [];
+  if (subPaths.length === 0) return site.remove({ place: directory, contents: 'kept', depth: 2 });
+
+  for (const name of await namesIn(directory)) {
+    const place = directory.child(name);
+    const wanted = subPaths.filter(({ container }) => container === name);
+    if (wanted.length === 0) {
+      await site.remove({ place, contents: 'kept', depth: 1 });
+      continue;
+    }
+    for (const index of await namesIn(place)) {
+      if (wanted.some(({ mountIndex }) => String(mountIndex) === index)) continue;
+      await site.remove({ place: place.child(index), contents: 'kept' });
+    }
+  }
+}
+
+/** Leaves exactly these subPaths bound. `volume` is the root of what the pod sees. */
+export async function bindSubPaths(
+  site: VolumeSite,
+  volume: Place,
+  subPaths: readonly SubPath[],
+): Promise<BoundSubPath[]> {
+  await removeUnwanted(site, subPaths);
+  const bound: BoundSubPath[] = [];
+  for (const subPath of subPaths) bound.push(await bindOne(site, volume, subPath));
+  return bound;
+}
