@@ -57,7 +57,8 @@ export const hostPath: VolumePlugin<HostPathSource> = {
     if (status && (status.mode & constants.S_IFMT) === format) return { path };
 
     const retry = { retryWithinMs: HOST_RETRY_MS };
-    if (status) throw new VolumeError('HostPathWrongType', `hostPath ${path} is not ${kind}`, retry);
+    if (status)
+      throw new VolumeError('HostPathWrongType', `hostPath ${path} is not ${kind}`, retry);
     const hint = type === 'FileOrCreate' ? ', and FileOrCreate does not make its directory' : '';
     throw new VolumeError('HostPathNotFound', `hostPath ${path} does not exist${hint}`, retry);
   },
