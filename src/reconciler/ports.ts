@@ -17,10 +17,11 @@ export interface DesiredVolume<Work> {
   name: string;
   /** An error takes nothing away from a volume that is there. */
   resolution: ResolvedVolume<Work> | VolumeError;
+  /** Where it would go, if an error leaves that known. For status only. */
+  location?: VolumeLocation | undefined;
 }
 
-export interface DesiredPod<Work> extends NamespacedName {
-  uid: string;
+export interface DesiredPod<Work> extends PodRef {
   volumes: readonly DesiredVolume<Work>[];
 }
 
@@ -28,7 +29,8 @@ export interface FoundPod {
   uid: string;
   record: PodRecord | undefined;
   isDeleted: boolean;
-  volumes: readonly VolumeLocation[];
+  /** `device`: the staged device that the mount table shows the volume to be a bind of. */
+  volumes: readonly (VolumeLocation & { device?: DeviceRef | undefined })[];
 }
 
 export interface DeviceRef {
@@ -98,4 +100,24 @@ export interface DeviceOperations<Request, Staged> {
    * without the reconciler knowing, so this must ask the kernel too.
    */
   unstage(device: DeviceRef, context: OperationContext): Promise<void>;
+}
+
+export interface Clock {
+  now(): number;
+  /** Returns the function that cancels it. */
+  after(ms: number, action: () => void): () => void;
+  /** From 0 up to 1, for jitter. */
+  random(): number;
+}
+
+export interface PodRef extends NamespacedName {
+  uid: string;
+}
+
+export interface ReconcilerEvent extends Notice {
+  /** For a failure, the reason that status gives. */
+  cause?: string | undefined;
+  pod?: PodRef | undefined;
+  volume?: string | undefined;
+  device?: DeviceRef | undefined;
 }

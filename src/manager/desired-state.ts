@@ -1,0 +1,173 @@
+import { isDeepStrictEqual } from 'node:util';
+import type { DesiredVolume, ReconcilerEvent } from '../reconciler/ports.js';
+import type { Reconciler } from '../reconciler/reconciler.js';
+import { ManifestError } from '../spec/errors.js';
+import { objectKey, refOf, type KubeObject, type Pod, type Volume } from '../spec/objects.js';
+import { VolumeError } from '../spec/volume-error.js';
+import type { Claims } from './claims.js';
+import { ObjectStore, type ObjectChange } from './object-store.js';
+import type { PluginRegistry } from './plugin-registry.js';
+import { checkDependencies, resolveVolume, type Work } from './resolve.js';
+
+interface WantedVolume {
+  readonly owner: WantedPod;
+  volume: Volume;
+  desired: DesiredVolume<Work> | undefined;
+}
+
+interface WantedPod {
+  pod: Pod;
+  volumes: WantedVolume[];
+}
+
+interface Collaborators {
+  plugins: PluginRegistry;
+  claims: Claims;
+  reconciler: Pick<
+    Reconciler<Work, unknown, unknown>,
+    'want' | 'reapply' | 'remove' | 'hasBeenReady'
+  >;
+  emit(event: ReconcilerEvent): void;
+}
+
+const workOf = (desired: DesiredVolume<Work> | undefined): Work | undefined =>
+  desired?.resolution instanceof VolumeError ? undefined : desired?.resolution.work;
+
+function isSameWork(before: Work, after: Work): boolean {
+  const essence = ({ pod, plugin, ...rest }: Work) => [rest, plugin.name, pod.spec.securityContext];
+  return isDeepStrictEqual(essence(before), essence(after));
+}
+
+/** Holds the objects, and tells the reconciler what each change means for which pods. */
+export class DesiredState {
+  readonly #with: Collaborators;
+  readonly #objects = new ObjectStore<WantedVolume>();
+  readonly #pods = new Map<string, WantedPod>();
+
+  constructor(collaborators: Collaborators) {
+    this.#with = collaborators;
+  }
+
+  get objects(): ReadonlyMap<string, KubeObject> {
+    return this.#objects.all;
+  }
+
+  podWithUid(uid: string): Pod | undefined {
+    return this.#pods.get(uid)?.pod;
+  }
+
+  workOf(uid: string, volumeName: string): Work | undefined {
+    return workOf(
+      this.#pods.get(uid)?.volumes.find(({ volume }) => volume.name === volumeName)?.desired,
+    );
+  }
+
+  /** Throws, having changed nothing, if the change would give two pods one directory. */
+  check(applied: readonly KubeObject[], removedKeys: readonly string[]): void {
+    const removed = new Set(removedKeys);
+    for (const object of applied) {
+      const owner = object.kind === 'Pod' ? this.podWithUid(object.metadata.uid) : undefined;
+      const ownerKey = owner && objectKey(refOf(owner));
+      if (!ownerKey || ownerKey === objectKey(refOf(object)) || removed.has(ownerKey)) continue;
+      const cause = `${owner.metadata.uid} is already the uid of ${ownerKey}`;
+      throw new ManifestError([{ object: objectKey(refOf(object)), field: 'metadata.uid', cause }]);
+    }
+  }
+
+  /** All or nothing. Gives a promise for each pod's deletion having reached the disk. */
+  change(applied: readonly KubeObject[], removedKeys: readonly string[]): Promise<void>[] {
+    this.check(applied, removedKeys);
+    const changes = [
+      ...removedKeys.map((key) => this.#objects.remove(key)),
+      ...applied.map((object) => this.#objects.put(object)),
+    ].filter((change) => change !== undefined);
+    const deletions = changes.flatMap((change) => this.#dropOldPod(change) ?? []);
+
+    const stale = new Set<WantedVolume>();
+    const touched = new Set<WantedPod>();
+    for (const { after } of changes) {
+      if (after?.kind === 'Pod') touched.add(this.#adoptPod(after, stale));
+    }
+    this.refresh(
+      [...changes.map(({ key }) => key), ...this.#with.claims.onChange(changes)],
+      stale,
+      touched,
+    );
+    for (const object of applied) {
+      if (object.kind === 'Pod') this.#with.reconciler.reapply(object.metadata.uid);
+    }
+    return deletions;
+  }
+
+  /** Resolves again the volumes that have read any of these keys, and those in `stale`. */
+  refresh(
+    keys: readonly string[],
+    stale = new Set<WantedVolume>(),
+    touched = new Set<WantedPod>(),
+  ): void {
+    for (const key of keys) for (const reader of this.#objects.readersOf(key)) stale.add(reader);
+    for (const wanted of stale) {
+      if (this.#resolve(wanted)) touched.add(wanted.owner);
+    }
+    for (const { pod, volumes } of touched) {
+      const { name, namespace, uid } = pod.metadata;
+      const desired = checkDependencies(volumes.flatMap((wanted) => wanted.desired ?? []));
+      this.#with.reconciler.want({ name, namespace, uid, volumes: desired });
+    }
+  }
+
+  #dropOldPod({ before, after }: ObjectChange): Promise<void> | undefined {
+    if (before?.kind !== 'Pod') return undefined;
+    const { uid } = before.metadata;
+    if (after?.kind === 'Pod' && after.metadata.uid === uid) return undefined;
+    for (const wanted of this.#pods.get(uid)?.volumes ?? []) this.#objects.forget(wanted);
+    this.#pods.delete(uid);
+    return this.#with.reconciler.remove(uid);
+  }
+
+  #adoptPod(pod: Pod, stale: Set<WantedVolume>): WantedPod {
+    const owner = this.#pods.get(pod.metadata.uid) ?? { pod, volumes: [] };
+    this.#pods.set(pod.metadata.uid, owner);
+    const previous = owner.volumes;
+    for (const wanted of previous) this.#objects.forget(wanted);
+    owner.pod = pod;
+    owner.volumes = pod.spec.volumes.map((volume) => {
+      const same = previous.find((wanted) => isDeepStrictEqual(wanted.volume, volume));
+      return { owner, volume, desired: same?.desired };
+    });
+    for (const wanted of owner.volumes) stale.add(wanted);
+    return owner;
+  }
+
+  /** Gives whether the reconciler has to hear of it. */
+  #resolve(wanted: WantedVolume): boolean {
+    const { pod } = wanted.owner;
+    const { plugins, claims, reconciler } = this.#with;
+    const objects = this.#objects.readAs(wanted);
+    const desired = resolveVolume(pod, wanted.volume, { plugins, claims, objects });
+    const [before, after] = [workOf(wanted.desired), workOf(desired)];
+
+    let isKept = before !== undefined && after !== undefined && isSameWork(before, after);
+    const { name, resolution } = desired;
+    if (
+      before &&
+      resolution instanceof VolumeError &&
+      reconciler.hasBeenReady(pod.metadata.uid, name)
+    ) {
+      // An object that goes while it is in use takes nothing away.
+      const { uid, namespace } = pod.metadata;
+      this.#with.emit({
+        type: 'Warning',
+        reason: 'FailedRefresh',
+        cause: resolution.reason,
+        message: `${resolution.message}. The volume stays as it is`,
+        pod: { uid, namespace, name: pod.metadata.name },
+        volume: name,
+      });
+      isKept = true;
+    }
+    if (before && isKept) before.pod = pod;
+    else wanted.desired = desired;
+    return !isKept;
+  }
+}

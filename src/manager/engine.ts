@@ -1,0 +1,266 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { messageOf } from '../mount/errors.js';
+import { mounterFor } from '../mount/mounter.js';
+import { Namespace } from '../mount/namespace.js';
+import * as steps from '../mount/steps.js';
+import { builtInPlugins } from '../plugins/index.js';
+import { systemClock } from '../reconciler/clock.js';
+import type { PodRef, ReconcilerEvent } from '../reconciler/ports.js';
+import { Reconciler } from '../reconciler/reconciler.js';
+import { DIRECTORY_MODE, PODS } from '../spec/layout.js';
+import { objectKey, type KubeObject, type ObjectRef } from '../spec/objects.js';
+import { claimRoot, type Root } from '../store/root.js';
+import { Claims } from './claims.js';
+import { DesiredState } from './desired-state.js';
+import { Devices, type StagedDevice, type StageRequest } from './devices.js';
+import { DriftWatch } from './drift.js';
+import { keptBy, type Keep } from './keep.js';
+import { checkManagerOptions, type VolumeManagerOptions } from './options.js';
+import { PluginRegistry } from './plugin-registry.js';
+import { NodePodOperations } from './pod-operations.js';
+import { PodTracker } from './pod-tracker.js';
+import { findPods } from './recovery.js';
+import type { Work } from './resolve.js';
+import {
+  deviceStatusOf,
+  podStatusOf,
+  type PodStatus,
+  type Status,
+  type VolumeEvent,
+} from './status.js';
+import { closedError } from './waiters.js';
+
+const DEFAULT_DETACH_AFTER_MS = 5000;
+const DEFAULT_CONCURRENCY = 32;
+const TRAVERSABLE_MODE = 0o711;
+/** How long `close` waits for operations in flight. One that is stuck is left behind. */
+const CLOSE_GRACE_MS = 1000;
+const ROUTINE_EVENTS = new Set(['SuccessfulMountVolume', 'SuccessfulUnmountVolume']);
+
+/** The manager's parts, wired together. It takes validated objects. The commands use it directly. */
+export class Engine {
+  readonly root: Root;
+  readonly reconciler: Reconciler<Work, StageRequest, StagedDevice>;
+  readonly desired: DesiredState;
+  readonly pods: PodTracker;
+  readonly #logger: VolumeManagerOptions['logger'];
+  readonly #listeners = new Set<(event: VolumeEvent) => void>();
+  readonly #drift: DriftWatch;
+  readonly #devices: Devices;
+  readonly #claims: Claims;
+  readonly #announcedReady = new Set<string>();
+  #closing: Promise<void> | undefined;
+
+  /** The engine takes over `namespace`, if one is given, and releases it. */
+  static async open(options: VolumeManagerOptions, given?: Namespace): Promise<Engine> {
+    checkManagerOptions(options);
+    const plugins = new PluginRegistry(builtInPlugins(options), options.plugins);
+    const namespace = given ?? Namespace.acquire(options.mountNamespace);
+    const parentMode = options.allowNonRoot ? TRAVERSABLE_MODE : DIRECTORY_MODE;
+    let root: Root | undefined;
+    let engine: Engine | undefined;
+    try {
+      root = await claimRoot(namespace, options.root, parentMode);
+      const [{ mode }] = await root.place.run([
+        steps.stat(),
+        steps.enter(PODS, { create: parentMode }),
+      ]);
+      if (options.allowNonRoot) {
+        const openUp = steps.change({ mode: (mode & 0o7777) | TRAVERSABLE_MODE });
+        await root.place.run([openUp, steps.enter(PODS), steps.change({ mode: parentMode })]);
+      }
+      engine = new Engine(options, {
+        root,
+        plugins,
+        parentMode,
+        claims: await Claims.open(root.place),
+      });
+      await engine.#recover();
+      return engine;
+    } catch (error) {
+      if (engine) {
+        await engine.close();
+      } else {
+        root?.close();
+        namespace.release();
+      }
+      throw error;
+    }
+  }
+
+  private constructor(
+    options: VolumeManagerOptions,
+    parts: { root: Root; plugins: PluginRegistry; parentMode: number; claims: Claims },
+  ) {
+    const { root, plugins, parentMode, claims } = parts;
+    const { namespace } = root.place;
+    this.root = root;
+    this.#claims = claims;
+    this.#logger = options.logger;
+    this.#drift = new DriftWatch(namespace, (error) => {
+      this.emit({ type: 'Warning', reason: 'FailedWatch', message: messageOf(error) });
+    });
+    // A plugin must not be able to close the manager's namespace.
+    const mounter = { ...mounterFor(namespace), close: () => undefined };
+    const workspace = { root: root.place, mounter, plugins, parentMode, drift: this.#drift };
+    this.#devices = new Devices(workspace, {
+      onDiskChange: () => this.reconciler.wakeDevices(),
+      onStagingLost: (device, message) => this.reconciler.noteDeviceDrift(device, message),
+    });
+    this.reconciler = new Reconciler({
+      pods: new NodePodOperations({
+        ...workspace,
+        claims,
+        devices: this.#devices,
+        onDrift: (uid, volume, message) => this.reconciler.noteDrift(uid, volume, message),
+      }),
+      devices: this.#devices,
+      clock: systemClock,
+      concurrency: options.concurrency ?? DEFAULT_CONCURRENCY,
+      detachAfterMs: options.detachAfterMs ?? DEFAULT_DETACH_AFTER_MS,
+      onEvent: (event) => this.#onEvent(event),
+      onChange: (pod) => this.#onChange(pod),
+    });
+    const emit = (event: ReconcilerEvent): void => this.emit(event);
+    this.desired = new DesiredState({ plugins, claims, reconciler: this.reconciler, emit });
+    this.pods = new PodTracker(this.reconciler, this.desired);
+  }
+
+  /** Applies and deletes as one change. Resolves once the deletions would survive a crash. */
+  async change(applied: readonly KubeObject[], deleted: readonly ObjectRef[] = []): Promise<void> {
+    this.checkOpen();
+    const unclaimed = deleted
+      .filter((ref) => ref.kind === 'Pod' && !this.desired.objects.has(objectKey(ref)))
+      .flatMap((ref) => this.pods.uidsOf(ref));
+    await this.#change(applied, deleted.map(objectKey), unclaimed);
+  }
+
+  /** Declares that desired state is complete, so that pods and devices outside it are orphans. */
+  async removeOrphans(keep?: Keep): Promise<void> {
+    this.checkOpen();
+    const isKept = keptBy(keep, this.pods, (uid) => this.statusOf(uid));
+    const orphans = this.reconciler.uids.filter(
+      (uid) => !this.desired.podWithUid(uid) && !isKept(uid),
+    );
+    const latched = this.#change([], [], orphans);
+    this.reconciler.markComplete();
+    await latched;
+  }
+
+  async replaceAll(objects: readonly KubeObject[], keep?: Keep): Promise<void> {
+    this.checkOpen();
+    const isKept = keptBy(keep, this.pods, (uid) => this.statusOf(uid));
+    const givenKeys = new Set(
+      objects.map(({ kind, metadata }) => objectKey({ kind, ...metadata })),
+    );
+    const givenUids = new Set(
+      objects.flatMap((each) => (each.kind === 'Pod' ? each.metadata.uid : [])),
+    );
+    // `keep` is the caller's code and may throw, so it runs before anything changes.
+    const kept = new Set(this.reconciler.uids.filter((uid) => !givenUids.has(uid) && isKept(uid)));
+    const removedKeys = [...this.desired.objects]
+      .filter(
+        ([key, each]) =>
+          !givenKeys.has(key) && !(each.kind === 'Pod' && kept.has(each.metadata.uid)),
+      )
+      .map(([key]) => key);
+    await Promise.all([this.#change(objects, removedKeys, []), this.removeOrphans(kept)]);
+  }
+
+  statusOf(uid: string): PodStatus | undefined {
+    const state = this.reconciler.stateOf(uid);
+    return state && podStatusOf(state, this.root.place.path, this.desired);
+  }
+
+  status(): Status {
+    return {
+      pods: this.reconciler.uids.flatMap((uid) => this.statusOf(uid) ?? []),
+      devices: this.reconciler.devices().map(deviceStatusOf),
+    };
+  }
+
+  /** Returns the function that ends the subscription. */
+  subscribe(listener: (event: VolumeEvent) => void): () => void {
+    this.#listeners.add(listener);
+    return () => this.#listeners.delete(listener);
+  }
+
+  emit(facts: ReconcilerEvent): void {
+    if (this.#listeners.size === 0 && !this.#logger) return;
+    const event = { ...facts, time: new Date().toISOString() };
+    // Later, so that a listener that throws, or changes desired state, meets no work half done.
+    queueMicrotask(() => {
+      const { type, message, ...fields } = facts;
+      const level =
+        type === 'Warning' ? 'warn' : ROUTINE_EVENTS.has(facts.reason) ? 'debug' : 'info';
+      this.#logger?.[level](fields, message);
+      for (const listener of this.#listeners) listener(event);
+    });
+  }
+
+  checkOpen(): void {
+    if (this.#closing) throw closedError();
+  }
+
+  /** Stops work and lets go of the root. It unmounts nothing. */
+  close(): Promise<void> {
+    return (this.#closing ??= this.#close());
+  }
+
+  async #close(): Promise<void> {
+    this.#drift.close();
+    this.#devices.close();
+    this.pods.failAll(closedError());
+    const grace = new AbortController();
+    const overdue = sleep(CLOSE_GRACE_MS, undefined, { signal: grace.signal }).catch(
+      () => undefined,
+    );
+    await Promise.race([this.reconciler.close(), overdue]);
+    grace.abort();
+    this.root.close();
+    this.root.place.namespace.release();
+  }
+
+  async #recover(): Promise<void> {
+    const found = await this.#devices.recover();
+    const pods = await findPods(this.root.place, {
+      deviceAt: (volume) => found.deviceAt(volume),
+      onDamagedRecord: ({ message }) =>
+        this.emit({ type: 'Warning', reason: 'DamagedRecord', message }),
+    });
+    this.reconciler.recover(pods, found.staged);
+  }
+
+  /** It throws at once, having changed nothing, or else gives the deletions to wait for. */
+  #change(
+    applied: readonly KubeObject[],
+    removedKeys: string[],
+    orphans: string[],
+  ): Promise<unknown> {
+    const deletions = this.desired.change(applied, removedKeys);
+    const unwanted = orphans.filter((uid) => !this.desired.podWithUid(uid));
+    return Promise.all([...deletions, ...unwanted.map((uid) => this.reconciler.remove(uid))]);
+  }
+
+  #onEvent(event: ReconcilerEvent): void {
+    this.emit(event);
+    const uid = event.reason === 'PodRemoved' ? event.pod?.uid : undefined;
+    if (uid === undefined) return;
+    this.#announcedReady.delete(uid);
+    this.pods.onRemoved(uid);
+    queueMicrotask(() => this.desired.refresh(this.#claims.onPodRemoved(uid)));
+  }
+
+  #onChange(pod?: PodRef): void {
+    if (pod && !this.#announcedReady.has(pod.uid) && this.reconciler.phaseOf(pod.uid) === 'ready') {
+      this.#announcedReady.add(pod.uid);
+      this.emit({
+        type: 'Normal',
+        reason: 'PodReady',
+        message: 'all of its volumes are ready',
+        pod,
+      });
+    }
+    this.pods.onChange(pod);
+  }
+}

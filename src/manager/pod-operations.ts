@@ -1,0 +1,144 @@
+import { hasCode } from '../mount/errors.js';
+import type { Place } from '../mount/place.js';
+import * as steps from '../mount/steps.js';
+import type { OperationContext, PodOperations, SetUpOperation } from '../reconciler/ports.js';
+import * as layout from '../spec/layout.js';
+import { POD_RECORD_FORMAT, type PodRecord } from '../store/pod-record.js';
+import { writeRecord } from '../store/record.js';
+import { podSite, subPathSite, volumeSite } from '../teardown/pod-directory.js';
+import type { Site } from '../teardown/site.js';
+import { tearDown, wipeSecrets } from '../teardown/tear-down.js';
+import type { Claims } from './claims.js';
+import type { Devices, StagedDevice, StageRequest } from './devices.js';
+import type { WatchedMount } from './drift.js';
+import type { Work } from './resolve.js';
+import { setUpVolume, siteFor } from './set-up.js';
+import { orThrow, policyFor, type Workspace } from './workspace.js';
+
+interface Collaborators extends Workspace {
+  claims: Claims;
+  devices: Devices;
+  onDrift(uid: string, volume: layout.VolumeLocation, message: string): void;
+}
+
+const nameOf = ({ plugin, directory }: layout.VolumeLocation): string => `${plugin}/${directory}`;
+
+/** What the reconciler has done to pod directories and their volumes. */
+export class NodePodOperations implements PodOperations<Work, StageRequest, StagedDevice> {
+  readonly #with: Collaborators;
+  /** The pods in which each PersistentVolume is ready. */
+  readonly #sharers = new Map<string, Set<string>>();
+
+  constructor(collaborators: Collaborators) {
+    this.#with = collaborators;
+  }
+
+  recordPod(uid: string, record: PodRecord): Promise<void> {
+    // No fsync: after a power cut the mounts have gone too, and a pod is claimed without a record.
+    const options = { durable: false, directoryMode: this.#with.parentMode };
+    return writeRecord(POD_RECORD_FORMAT, this.#pod(uid).child(layout.POD_RECORD), record, options);
+  }
+
+  async markDeleted(uid: string): Promise<void> {
+    const pod = this.#pod(uid);
+    try {
+      await pod.run([steps.rename(layout.POD_RECORD, layout.DELETED_POD_RECORD), steps.sync()]);
+    } catch (error) {
+      if (!hasCode(error, 'ENOENT')) throw error;
+      await pod.run([
+        steps.writeFile(layout.DELETED_POD_RECORD, new Uint8Array(), { mode: 0o600 }),
+        steps.sync(),
+      ]);
+    }
+  }
+
+  removePod(uid: string, context: OperationContext): Promise<void> {
+    return orThrow(tearDown(podSite(this.#pod(uid)), policyFor(this.#with.root, context)));
+  }
+
+  async deviceOf(work: Work, context: OperationContext) {
+    const { plugin, spec, source } = work;
+    // Data may land on a volume only once no restart can give its claim another.
+    if (source.persistentVolume) await this.#with.claims.flush();
+    if (!plugin.device) return undefined;
+    const site = siteFor(this.#with, work, context, {
+      isRepair: false,
+      isSharedWithOtherPods: false,
+    });
+    const device = await plugin.device(spec, { mounter: this.#with.mounter, site });
+    return device && { plugin: plugin.name, id: device.id, request: { device, work } };
+  }
+
+  async setUp(work: Work, operation: SetUpOperation<StagedDevice>) {
+    const { uid } = work.pod.metadata;
+    const { location } = work;
+    const sharers = this.#sharers.get(nameOf(location));
+    const isSharedWithOtherPods = (sharers?.size ?? 0) > (sharers?.has(uid) ? 1 : 0);
+    const site = siteFor(this.#with, work, operation, {
+      isRepair: operation.isRepair,
+      isSharedWithOtherPods,
+    });
+
+    this.#with.drift.forget(site.place.path);
+    const { mounts, ...ready } = await setUpVolume(this.#with, work, site, operation);
+    this.#watch(site.place.path, mounts, uid, location);
+    if (work.source.persistentVolume) {
+      this.#sharers.set(
+        nameOf(location),
+        (this.#sharers.get(nameOf(location)) ?? new Set<string>()).add(uid),
+      );
+    }
+    return ready;
+  }
+
+  async tearDown(
+    uid: string,
+    location: layout.VolumeLocation,
+    context: OperationContext & { readonly isWholePod: boolean },
+  ): Promise<void> {
+    const { root, plugins, mounter, drift } = this.#with;
+    const pod = this.#pod(uid);
+    const plugin = plugins.named(location.plugin);
+    const ownSource = layout.tmpfsSourceOf(uid, location.directory);
+    const base = volumeSite(pod, location, plugin?.contents ?? 'kept');
+    const { path } = base.place;
+    const site: Site = {
+      ...base,
+      waitsForContainers: plugin?.contents === 'disposable' && !plugin.isRegenerable,
+      isOwn: ({ target, type, root: mounted, source }) =>
+        target === path && type === 'tmpfs' && mounted === '/' && source === ownSource,
+      clearsCovers: context.isWholePod,
+    };
+    drift.forget(path);
+
+    const subPaths = { ...subPathSite(pod, location.directory), clearsCovers: context.isWholePod };
+    const blocked = await tearDown(subPaths, policyFor(root, context));
+    if (blocked) {
+      await wipeSecrets(site);
+      throw blocked;
+    }
+    const release = async (): Promise<void> => {
+      await plugin?.tearDown?.({ path, podUid: uid, mounter, signal: context.signal });
+    };
+    await orThrow(tearDown(site, policyFor(root, context, release)));
+
+    const sharers = this.#sharers.get(nameOf(location));
+    if (sharers?.delete(uid) && sharers.size === 0) this.#sharers.delete(nameOf(location));
+  }
+
+  /** Apart from `setUp`, so that the callback, which lives long, holds on to nothing of that. */
+  #watch(
+    owner: string,
+    mounts: WatchedMount[],
+    uid: string,
+    location: layout.VolumeLocation,
+  ): void {
+    this.#with.drift.watch(owner, mounts, (path) => {
+      this.#with.onDrift(uid, location, `something else unmounted ${path}`);
+    });
+  }
+
+  #pod(uid: string): Place {
+    return this.#with.root.child(layout.podPath(uid));
+  }
+}

@@ -1,0 +1,146 @@
+import type { WaitOptions } from '../mount/namespace.js';
+import type { PodRef } from '../reconciler/ports.js';
+import type { Reconciler } from '../reconciler/reconciler.js';
+import { DEFAULT_NAMESPACE, objectKey } from '../spec/objects.js';
+import { derivePodUid } from '../spec/pod-schema.js';
+import type { DesiredState } from './desired-state.js';
+import { describeWaits } from './status.js';
+import { WaitError, Waiters } from './waiters.js';
+
+export interface PodName {
+  name: string;
+  namespace?: string | undefined;
+}
+
+const EVERYTHING = '';
+const WAITS_SHOWN = 20;
+
+const keyOf = ({ name, namespace }: PodName): string => objectKey({ kind: 'Pod', name, namespace });
+
+/** Finds the node's pods by name, and waits on them. */
+export class PodTracker {
+  readonly #reconciler: Reconciler<unknown, unknown, unknown>;
+  readonly #desired: DesiredState;
+  readonly #waiters = new Waiters();
+  /** A pod that is being replaced shares its name with its successor. */
+  readonly #uidsByName = new Map<string, Set<string>>();
+  readonly #namesByUid = new Map<string, string>();
+  readonly #onRemoved = new Map<string, Set<() => void>>();
+
+  constructor(reconciler: Reconciler<unknown, unknown, unknown>, desired: DesiredState) {
+    this.#reconciler = reconciler;
+    this.#desired = desired;
+  }
+
+  /** The pods on the node that have this name, wanted or not. */
+  uidsOf(pod: PodName): string[] {
+    const named = [...(this.#uidsByName.get(keyOf(pod)) ?? [])];
+    // One with no record has no name, but the uid that its name would give tells it.
+    const derived = derivePodUid(pod.namespace || DEFAULT_NAMESPACE, pod.name);
+    return this.#namesByUid.get(derived) === keyOf({ name: '' }) ? [...named, derived] : named;
+  }
+
+  onChange(pod?: PodRef): void {
+    this.#waiters.notify(EVERYTHING);
+    if (!pod) return;
+    const { uid } = pod;
+    const key = keyOf(pod);
+    const known = this.#namesByUid.get(uid);
+    const now = this.#reconciler.has(uid) ? key : undefined;
+    if (known !== now) this.#rename(uid, known, now);
+    this.#waiters.notify(key);
+    this.#waiters.notify(uid);
+  }
+
+  /** Its directory has gone, though it may be wanted again already. */
+  onRemoved(uid: string): void {
+    for (const callback of this.#onRemoved.get(uid) ?? []) callback();
+    this.#onRemoved.delete(uid);
+  }
+
+  /** Gives the pod's uid. */
+  waitUntilReady(pod: PodName, options: WaitOptions): Promise<string> {
+    const key = keyOf(pod);
+    const wantedUid = (): string | undefined => {
+      const object = this.#desired.objects.get(key);
+      return object?.kind === 'Pod' ? object.metadata.uid : undefined;
+    };
+    let hasBeenWanted = false;
+    const check = () => {
+      const uid = wantedUid();
+      if (uid === undefined) {
+        if (hasBeenWanted)
+          throw new WaitError('PodDeleted', `${key} was deleted before it was ready`);
+        return undefined;
+      }
+      hasBeenWanted = true;
+      const phase = this.#reconciler.phaseOf(uid);
+      if (phase === 'failed') throw new WaitError('PodFailed', this.#describe([uid]));
+      return phase === 'ready' ? { result: uid } : undefined;
+    };
+    return this.#waiters.wait([key], check, options, () => {
+      const uid = wantedUid();
+      return uid === undefined ? `${key} has not been applied` : this.#describe([uid]);
+    });
+  }
+
+  /** For the pods that have the name now. If some of them are being deleted, only for those. */
+  async waitUntilGone(pod: PodName, options: WaitOptions): Promise<void> {
+    const present = this.uidsOf(pod);
+    const terminating = present.filter((uid) => this.#reconciler.phaseOf(uid) === 'terminating');
+    const left = new Set(terminating.length > 0 ? terminating : present);
+    const callbacks = [...left].map((uid) => [uid, () => void left.delete(uid)] as const);
+    for (const [uid, callback] of callbacks) {
+      this.#onRemoved.set(uid, (this.#onRemoved.get(uid) ?? new Set<() => void>()).add(callback));
+    }
+    try {
+      const check = () => (left.size === 0 ? { result: undefined } : undefined);
+      await this.#waiters.wait([...left], check, options, () => this.#describe([...left]));
+    } finally {
+      for (const [uid, callback] of callbacks) this.#onRemoved.get(uid)?.delete(callback);
+    }
+  }
+
+  /** With `orBlocked`, it also ends when only a change to the objects could take things further. */
+  waitUntilSettled(options: WaitOptions, orBlocked = false): Promise<void> {
+    const describe = (): string => {
+      const devices = this.#reconciler.devices().filter(({ phase }) => phase === 'releasing');
+      const lines = [
+        ...this.#reconciler.unsettledPods().flatMap(describeWaits),
+        ...devices.map(({ id, message = 'it is being released' }) => `device ${id}: ${message}`),
+      ];
+      const more = lines.length > WAITS_SHOWN ? [`and ${lines.length - WAITS_SHOWN} more`] : [];
+      return [...lines.slice(0, WAITS_SHOWN), ...more].join('; ');
+    };
+    const check = () => {
+      const { progress, hasFailedPod } = this.#reconciler;
+      if (progress === 'done' || (progress === 'blocked' && orBlocked))
+        return { result: undefined };
+      if (progress === 'blocked' && hasFailedPod) throw new WaitError('PodFailed', describe());
+      return undefined;
+    };
+    return this.#waiters.wait([EVERYTHING], check, options, describe);
+  }
+
+  failAll(error: Error): void {
+    this.#waiters.failAll(error);
+  }
+
+  #describe(uids: string[]): string {
+    return uids
+      .flatMap((uid) => this.#reconciler.stateOf(uid) ?? [])
+      .flatMap(describeWaits)
+      .join('; ');
+  }
+
+  #rename(uid: string, from: string | undefined, to: string | undefined): void {
+    if (from !== undefined) {
+      const uids = this.#uidsByName.get(from);
+      if (uids?.delete(uid) && uids.size === 0) this.#uidsByName.delete(from);
+      this.#namesByUid.delete(uid);
+    }
+    if (to === undefined) return;
+    this.#uidsByName.set(to, (this.#uidsByName.get(to) ?? new Set<string>()).add(uid));
+    this.#namesByUid.set(uid, to);
+  }
+}

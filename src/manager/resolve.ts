@@ -1,0 +1,160 @@
+/** From a pod's volume to what the reconciler needs. Pure, but for what it reads of the objects. */
+import { hash } from 'node:crypto';
+import { messageOf } from '../mount/errors.js';
+import type { DesiredVolume } from '../reconciler/ports.js';
+import type { VolumeLocation } from '../spec/layout.js';
+import type { Pod, Volume } from '../spec/objects.js';
+import { VolumeError } from '../spec/volume-error.js';
+import type { Lookup, VolumePlugin, VolumeSource } from '../volume/plugin.js';
+import type { SubPath } from '../volume/sub-paths.js';
+import type { Claims } from './claims.js';
+import { subPathsOf } from './container-mounts.js';
+import type { ObjectReader } from './object-store.js';
+import type { PluginRegistry } from './plugin-registry.js';
+
+/** All that one volume's setup needs. */
+export interface Work {
+  /** Kept current, though a change to it alone is no reason to run the setup again. */
+  pod: Pod;
+  readonly plugin: VolumePlugin;
+  readonly spec: unknown;
+  readonly source: VolumeSource;
+  readonly location: VolumeLocation;
+  readonly readOnly: boolean;
+  readonly subPaths: readonly SubPath[];
+}
+
+export interface Resolution {
+  plugins: PluginRegistry;
+  claims: Claims;
+  objects: ObjectReader;
+}
+
+const failure = (reason: string, message: string): VolumeError =>
+  new VolumeError(reason, message, { permanent: true });
+
+function isReadOnly(source: VolumeSource): boolean {
+  const persistent = source.persistentVolume?.spec;
+  const flagged = [source, persistent].flatMap((each) => [
+    each?.csi,
+    each?.awsElasticBlockStore,
+    each?.cinder,
+  ]);
+  return (
+    [source.persistentVolumeClaim, ...flagged].some((each) => each?.readOnly) ||
+    (persistent?.mountOptions.includes('ro') ?? false)
+  );
+}
+
+/** As with the kubelet, a claim's directory is named after its PersistentVolume, if that is free. */
+function directoryOf(
+  pod: Pod,
+  { name, persistentVolume, persistentVolumeClaim }: VolumeSource,
+): string {
+  if (!persistentVolume) return name;
+  const preferred = persistentVolume.metadata.name;
+  const { volumes } = pod.spec;
+  const first = volumes.find(
+    (each) => each.persistentVolumeClaim?.claimName === persistentVolumeClaim?.claimName,
+  );
+  const isTaken = volumes.some((each) => each.name === preferred && !each.persistentVolumeClaim);
+  return first?.name === name && !isTaken ? preferred : `${preferred.slice(0, 180)}~${name}`;
+}
+
+function unsupported(source: VolumeSource): VolumeError {
+  const described = source.persistentVolume?.spec ?? source;
+  const what = described.csi
+    ? `the CSI driver ${described.csi.driver}`
+    : `the volume type ${described.unsupported ?? 'that it has'}`;
+  return failure('UnsupportedVolume', `${what} is not supported`);
+}
+
+/** A PersistentVolume's labels or size can change without making it another volume. */
+function wholeSource({ persistentVolume, ...inline }: VolumeSource): string {
+  const { csi, hostPath, local, awsElasticBlockStore, cinder } = persistentVolume?.spec ?? {};
+  const inOrder = (_key: string, value: unknown): unknown =>
+    typeof value === 'object' && value !== null && !Array.isArray(value)
+      ? Object.entries(value).toSorted(([a], [b]) => (a < b ? -1 : 1))
+      : value;
+  return JSON.stringify([inline, csi, hostPath, local, awsElasticBlockStore, cinder], inOrder);
+}
+
+function checkUse(pod: Pod, name: string, isRaw: boolean): void {
+  const { containers, initContainers, ephemeralContainers } = pod.spec;
+  for (const container of [...containers, ...initContainers, ...ephemeralContainers]) {
+    const wrongList = isRaw ? container.volumeMounts : container.volumeDevices;
+    if (!wrongList.some((use) => use.name === name)) continue;
+    const [mode, right] = isRaw ? ['Block', 'volumeDevices'] : ['Filesystem', 'volumeMounts'];
+    throw failure(
+      'VolumeModeMismatch',
+      `its volumeMode is ${mode}, so ${container.name} must list it in ${right}`,
+    );
+  }
+}
+
+export function resolveVolume(
+  pod: Pod,
+  volume: Volume,
+  resolution: Resolution,
+): DesiredVolume<Work> {
+  const { name } = volume;
+  const { objects } = resolution;
+  const lookup: Lookup = {
+    secret: (secretName) => objects.get('Secret', secretName, pod.metadata.namespace),
+    configMap: (mapName) => objects.get('ConfigMap', mapName, pod.metadata.namespace),
+  };
+  let location: VolumeLocation | undefined;
+  try {
+    const claim = volume.persistentVolumeClaim;
+    const source: VolumeSource = claim
+      ? { ...volume, persistentVolume: resolution.claims.volumeFor(pod, claim, objects) }
+      : volume;
+    const isRaw = source.persistentVolume?.spec.volumeMode === 'Block';
+    checkUse(pod, name, isRaw);
+    for (const plugin of resolution.plugins.candidatesFor(source)) {
+      location = {
+        plugin: plugin.name,
+        directory: directoryOf(pod, source),
+        ...(isRaw && { isRaw }),
+      };
+      const spec = plugin.resolve(source, pod, lookup);
+      if (spec === undefined) continue;
+      const dependsOn = plugin.dependsOn?.(spec) ?? [];
+      const made = [plugin.identity?.(spec) ?? wholeSource(source), ...dependsOn].join('\0');
+      const subPaths = subPathsOf(pod, name, lookup);
+      const work = { pod, plugin, spec, source, location, subPaths, readOnly: isReadOnly(source) };
+      // Hashed, since volumeAttributes may hold a password and the identity is stored.
+      const identity = hash('sha256', made, 'base64url').slice(0, 22);
+      return { name, resolution: { ...location, identity, dependsOn, work } };
+    }
+    return { name, resolution: unsupported(source) };
+  } catch (error) {
+    // `resolve` is pure, so whatever else it throws it would throw again.
+    const refusal =
+      error instanceof VolumeError ? error : failure('InvalidVolume', messageOf(error));
+    return { name, location, resolution: refusal };
+  }
+}
+
+/** Fails each volume that depends on one that the pod lacks, or on itself. */
+export function checkDependencies(volumes: readonly DesiredVolume<Work>[]): DesiredVolume<Work>[] {
+  const dependenciesOf = (name: string): readonly string[] | undefined => {
+    const resolution = volumes.find((volume) => volume.name === name)?.resolution;
+    return resolution && (resolution instanceof VolumeError ? [] : resolution.dependsOn);
+  };
+  return volumes.map((volume) => {
+    const { name, resolution } = volume;
+    if (resolution instanceof VolumeError || resolution.dependsOn.length === 0) return volume;
+    const needed = new Set(resolution.dependsOn);
+    for (const each of needed) {
+      const next = each === name ? undefined : dependenciesOf(each);
+      if (!next) {
+        const why =
+          each === name ? 'it depends on itself' : `it depends on ${each}, which the pod lacks`;
+        return { name, location: resolution, resolution: failure('InvalidDependency', why) };
+      }
+      for (const further of next) needed.add(further);
+    }
+    return volume;
+  });
+}

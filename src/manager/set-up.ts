@@ -1,0 +1,126 @@
+/** One volume, from its work to ready. */
+import { checkPath } from '../mount/arguments.js';
+import { split } from '../mount/paths.js';
+import { Place } from '../mount/place.js';
+import * as steps from '../mount/steps.js';
+import type { OperationContext, SetUpOperation, VolumeReady } from '../reconciler/ports.js';
+import * as layout from '../spec/layout.js';
+import { VolumeError } from '../spec/volume-error.js';
+import { tearDown } from '../teardown/tear-down.js';
+import { unmountSite } from '../teardown/unmount-site.js';
+import { writeFiles } from '../volume/atomic-writer.js';
+import { ensureBind, ensureTmpfs } from '../volume/ensure-mount.js';
+import type { SetUpContext } from '../volume/plugin.js';
+import { bindSubPaths } from '../volume/sub-paths.js';
+import { contentsOf, type VolumeSite } from '../volume/volume-site.js';
+import type { Devices, StagedDevice } from './devices.js';
+import type { WatchedMount } from './drift.js';
+import type { Work } from './resolve.js';
+import { orThrow, policyFor, type Workspace } from './workspace.js';
+
+const NOT_MOUNTED: steps.Location = { isMountPoint: false, mountId: -1 };
+
+export function siteFor(
+  { root, parentMode }: Workspace,
+  { pod, source, location, plugin, readOnly }: Work,
+  context: OperationContext,
+  facts: { isRepair: boolean; isSharedWithOtherPods: boolean },
+): VolumeSite {
+  const boundary = root.child(layout.podPath(pod.metadata.uid));
+  return {
+    ...facts,
+    pod,
+    source,
+    readOnly,
+    parentMode,
+    directory: location.directory,
+    podDirectory: boundary,
+    place: boundary.child(layout.volumePath(location)),
+    top: NOT_MOUNTED,
+    isSecret: plugin.contents === 'secret',
+    isRaw: location.isRaw ?? false,
+    get signal() {
+      return context.signal;
+    },
+    notify: context.notify,
+    reportProgress: context.reportProgress,
+    unmountAll: (place, keep) =>
+      orThrow(unmountSite({ place, boundary, contents: 'kept' }, policyFor(root, context), keep)),
+    remove: (site) => orThrow(tearDown({ ...site, boundary }, policyFor(root, context))),
+  };
+}
+
+/** Makes the volume's directory and sees what is on it. Gives whether it has had subPaths. */
+async function prepare(site: VolumeSite, { plugin, location }: Work): Promise<boolean> {
+  const { parent, name } = split(layout.volumePath(location));
+  const mode = site.parentMode;
+  const makeDirectory = steps.tolerating(steps.makeDirectory(name, { mode }), 'EEXIST');
+  const make = [steps.enter(parent, { create: mode }), ...(site.isRaw ? [] : [makeDirectory])];
+  const [subPaths, ...rest] = await site.podDirectory.run(
+    [
+      steps.tolerating(steps.locate(layout.subPathsOf(site.directory)), 'ENOENT'),
+      ...(plugin.hasNoDirectory ? [] : [...make, steps.tolerating(steps.locate(name), 'ENOENT')]),
+    ],
+    { create: mode },
+  );
+  site.top = (rest.at(-1) as steps.Location | null | undefined) ?? NOT_MOUNTED;
+  return subPaths !== null;
+}
+
+async function lookAgain(site: VolumeSite): Promise<void> {
+  const [top] = await site.place.parent.run([
+    steps.tolerating(steps.locate(site.place.name), 'ENOENT'),
+  ]);
+  site.top = top ?? NOT_MOUNTED;
+}
+
+export async function setUpVolume(
+  workspace: Workspace & { devices: Devices },
+  work: Work,
+  site: VolumeSite,
+  operation: SetUpOperation<StagedDevice>,
+): Promise<VolumeReady & { mounts: WatchedMount[] }> {
+  const { plugin, spec, subPaths } = work;
+  const { namespace, path } = site.place;
+  const hadSubPaths = await prepare(site, work);
+
+  // An embedder's plugin may mount and unmount by itself, which `site.top` would not show.
+  const isBuiltIn = workspace.plugins.isBuiltIn(plugin);
+  const helper =
+    <Parameters extends unknown[]>(action: (...parameters: Parameters) => Promise<void>) =>
+    async (...parameters: Parameters): Promise<void> => {
+      if (!isBuiltIn) await lookAgain(site);
+      await action(...parameters);
+    };
+  const context: SetUpContext = {
+    path,
+    site,
+    pod: work.pod,
+    podUid: work.pod.metadata.uid,
+    volumeName: work.source.name,
+    readOnly: work.readOnly,
+    dependencies: operation.dependencies,
+    mounter: workspace.mounter,
+    get signal() {
+      return operation.signal;
+    },
+    mountTmpfs: helper((options) => ensureTmpfs(site, options)),
+    bind: helper((source) => ensureBind(site, Place.at(namespace, checkPath(source, 'source')))),
+    bindDevice: helper(() => workspace.devices.bind(site, operation.staged)),
+    writeFiles: helper((files) => writeFiles(site, files)),
+  };
+  const result: Partial<VolumeReady> | undefined = await plugin.setUp(spec, context);
+  const ready = { path: result?.path ?? path, refreshInMs: result?.refreshInMs };
+  if (typeof ready.path !== 'string' || !ready.path.startsWith('/')) {
+    const message = `the plugin ${plugin.name} gave a path that is not absolute`;
+    throw new VolumeError('InvalidPlugin', message, { permanent: true });
+  }
+  if (!isBuiltIn) await lookAgain(site);
+
+  const mounts = site.top.isMountPoint ? [{ path, mountId: site.top.mountId }] : [];
+  if (subPaths.length > 0 || hadSubPaths) {
+    const contents = ready.path === path ? contentsOf(site) : Place.at(namespace, ready.path);
+    mounts.push(...(await bindSubPaths(site, contents, subPaths)));
+  }
+  return { ...ready, mounts };
+}

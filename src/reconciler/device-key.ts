@@ -1,0 +1,156 @@
+import { Key, type Environment, type Run, type Wait } from './key.js';
+import type { DeviceOperations, DeviceRef, OperationContext } from './ports.js';
+
+export type DevicePhase = 'pending' | 'staged' | 'releasing' | 'released' | 'recovered';
+
+export interface DeviceState<Staged> extends DeviceRef, Wait {
+  /** Only `released` means that the device is safe to detach. */
+  phase: DevicePhase;
+  staged: Staged | undefined;
+  /** The uids of the pods that use it. */
+  pods: string[];
+}
+
+/** A volume that uses a device. */
+export interface DeviceUser {
+  readonly podUid: string;
+  wake(): void;
+  noteDrift(message: string): void;
+  retryIfFailing(): void;
+}
+
+/** One request to have the device staged. The user is woken when it has an answer. */
+export interface Ticket<Request, Staged> {
+  readonly request: Request;
+  readonly isRepair: boolean;
+  answer?: { staged: Staged } | { error: unknown };
+}
+
+export interface DeviceEnvironment<Request, Staged> extends Environment {
+  devices: DeviceOperations<Request, Staged>;
+  /** Whether desired state is complete, so that what nobody has claimed is an orphan. */
+  isComplete(): boolean;
+  /** Whether a wanted volume of this plugin has yet to say which device it needs. */
+  mayBeWanted(plugin: string): boolean;
+  onDeviceChange(device: DeviceKey<Request, Staged>): void;
+}
+
+/** How long a device waits for a pod that may be about to take it over. */
+const HANDOVER_MS = 1000;
+const HANDOVER_CHECK_MS = 10;
+
+export class DeviceKey<Request, Staged> extends Key {
+  readonly ref: DeviceRef;
+  readonly #environment: DeviceEnvironment<Request, Staged>;
+  readonly #users = new Set<DeviceUser>();
+  readonly #tickets = new Map<DeviceUser, Ticket<Request, Staged>>();
+  #staged: Staged | undefined;
+  #isClaimed = false;
+  #isReleased = false;
+  #unusedSince: number | undefined;
+
+  constructor(environment: DeviceEnvironment<Request, Staged>, ref: DeviceRef) {
+    super(environment);
+    this.#environment = environment;
+    this.ref = ref;
+  }
+
+  get users(): ReadonlySet<DeviceUser> {
+    return this.#users;
+  }
+
+  get phase(): DevicePhase {
+    if (this.#isReleased) return 'released';
+    if (this.#staged !== undefined && this.#users.size > 0) return 'staged';
+    if (this.#users.size > 0) return this.#isClaimed ? 'pending' : 'recovered';
+    return this.#isClaimed || this.#environment.isComplete() ? 'releasing' : 'recovered';
+  }
+
+  state(): DeviceState<Staged> {
+    const pods = [...new Set([...this.#users].map(({ podUid }) => podUid))];
+    return { ...this.ref, phase: this.phase, staged: this.#staged, pods, ...this.wait() };
+  }
+
+  /** The device stays staged from now until `release`. */
+  addUser(user: DeviceUser): void {
+    this.#users.add(user);
+    this.#isReleased = false;
+    this.#unusedSince = undefined;
+    this.#environment.onDeviceChange(this);
+  }
+
+  ask(user: DeviceUser, ticket: Ticket<Request, Staged>): void {
+    this.#isClaimed = true;
+    this.addUser(user);
+    this.#tickets.set(user, ticket);
+    this.restart();
+  }
+
+  release(user: DeviceUser): void {
+    this.#isClaimed = true;
+    this.#users.delete(user);
+    this.#tickets.delete(user);
+    this.restart();
+    this.#environment.onDeviceChange(this);
+  }
+
+  protected async work(run: Run): Promise<void> {
+    for (const [user, ticket] of this.#tickets) {
+      if (run.isAborted) return;
+      this.#tickets.delete(user);
+      ticket.answer = await this.#stage(ticket, run);
+      user.wake();
+    }
+    if (this.phase !== 'releasing' || run.isAborted || this.#awaitsHandover()) return;
+
+    this.#staged = undefined;
+    await this.#environment.devices.unstage(this.ref, run);
+    this.succeed();
+    // A user that came meanwhile is about to have it staged again.
+    if (this.#users.size > 0) return;
+    this.#isReleased = true;
+    this.notify({
+      type: 'Normal',
+      reason: 'Released',
+      message: `${this.ref.id} is safe to detach`,
+    });
+  }
+
+  async #stage(ticket: Ticket<Request, Staged>, run: OperationContext) {
+    const { signal, notify, yieldSlot, reportProgress } = run;
+    const { request, isRepair } = ticket;
+    const context = { signal, notify, yieldSlot, reportProgress, detachInMs: Infinity, isRepair };
+    try {
+      return {
+        staged: (this.#staged = await this.#environment.devices.stage(this.ref, request, context)),
+      };
+    } catch (error) {
+      return { error };
+    }
+  }
+
+  #awaitsHandover(): boolean {
+    const { clock, queue } = this.#environment;
+    this.#unusedSince ??= clock.now();
+    const mayWait = clock.now() - this.#unusedSince < HANDOVER_MS;
+    if (!mayWait || !this.#environment.mayBeWanted(this.ref.plugin)) return false;
+    queue.markAfter(this, HANDOVER_CHECK_MS);
+    return true;
+  }
+
+  protected subject() {
+    return { device: this.ref };
+  }
+
+  protected failureReason(): string {
+    return 'FailedUnmountDevice';
+  }
+
+  protected mayGiveUp(): boolean {
+    return false;
+  }
+
+  protected afterRun(): void {
+    this.#environment.onDeviceChange(this);
+  }
+}
