@@ -1,4 +1,4 @@
-// What the addon offers JavaScript. src/mount/addon.ts has the types.
+// What the addon offers JavaScript. src/mount/native/addon.ts has the types.
 
 #include <napi.h>
 

@@ -16,6 +16,8 @@ constexpr long kFchmodat2 = 452;
 constexpr long kStatmount = 457;
 constexpr long kListmount = 458;
 
+constexpr unsigned kCloseRangeUnshare = 2;
+
 struct OpenHow {
   uint64_t flags;
   uint64_t mode;

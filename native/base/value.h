@@ -21,8 +21,7 @@ class Value {
     std::string data;
   };
   using List = std::vector<Value>;
-  struct Field;
-  using Record = std::vector<Field>;
+  using Record = std::vector<std::pair<const char*, Value>>;
   // Text is raw bytes, as the kernel's paths are. Decoded text is for large results.
   using Variant = std::variant<std::monostate, bool, double, std::string, std::u16string, Bytes,
                                std::vector<double>, List, Record, Handle>;
@@ -64,11 +63,6 @@ class Value {
   }
 
   Variant variant_;
-};
-
-struct Value::Field {
-  const char* name;
-  Value value;
 };
 
 }  // namespace mw

@@ -69,19 +69,20 @@ StepTable::StepTable(std::initializer_list<std::pair<const char*, Step>> steps) 
   stepsByName().insert(steps.begin(), steps.end());
 }
 
+void Batch::runSteps() {
+  Progress unobserved;
+  Cursor cursor{{}, {}, progress ? *progress : unobserved, deadline};
+  results.reserve(calls.list().size());
+  for (const Value& call : calls.list()) {
+    if (cursor.progress.isCancelled) throw SysError(ECANCELED, "batch", cursor.here.path);
+    results.push_back(runStep(cursor, call.list()));
+  }
+}
+
 void Batch::run() noexcept {
-  const auto runSteps = [this] {
-    Progress unobserved;
-    Cursor cursor{{}, {}, progress ? *progress : unobserved};
-    results.reserve(calls.list().size());
-    for (const Value& call : calls.list()) {
-      if (cursor.progress.isCancelled) throw SysError(ECANCELED, "batch", cursor.here.path);
-      results.push_back(runStep(cursor, call.list()));
-    }
-  };
   try {
     if (needsChild(isolation)) {
-      runInChild(descriptorsIn(calls.list()), deadline, runSteps);
+      runInChild(descriptorsIn(calls.list()), deadline, [this] { runSteps(); });
     } else {
       runSteps();
     }

@@ -34,6 +34,7 @@ struct Cursor {
   Place here;
   Place held;  // The source of a later bind or move.
   Progress& progress;
+  std::chrono::milliseconds deadline{};  // For a step that starts a child of its own.
 };
 
 // A relative path, split into its directory, reached across no symlink or mount, and last name.
@@ -76,6 +77,9 @@ struct Batch {
   std::optional<SysError> error;
 
   void run() noexcept;
+
+ private:
+  void runSteps();
 };
 
 }  // namespace mw

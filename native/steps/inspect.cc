@@ -36,7 +36,7 @@ bool isRootOfBrokenMount(const char* path) {
 }
 
 // (path): stays on this thread if the kernel can resolve the path from its cache.
-Value checkMountPoint(Cursor& /*unused*/, const Arguments& arguments) {
+Value checkMountPoint(Cursor& cursor, const Arguments& arguments) {
   const char* path = arguments[0].text().c_str();
   if (!isWithheld("resolve_cached")) {
     const Fd fd = openAt(AT_FDCWD, path, O_PATH, kernel::kResolveCached);
@@ -45,7 +45,7 @@ Value checkMountPoint(Cursor& /*unused*/, const Arguments& arguments) {
     if (fd && statAt(fd.get(), "", 0, 0, status) == 0) return isMountRoot(status);
   }
   bool result = false;
-  runInChild({}, {}, [&] { result = isMountPoint(path); });
+  runInChild({}, cursor.deadline, [&] { result = isMountPoint(path); });
   return result;
 }
 
@@ -94,12 +94,7 @@ Value realPath(Cursor& cursor, const Arguments& /*unused*/) {
 
 struct statfs askFilesystem(const Place& place) {
   struct statfs usage;
-  int result = 0;
-  {
-    const Interruptible scope;
-    result = fstatfs(place.fd(), &usage);
-  }
-  check(result, "statfs", place.path);
+  check(interruptibly([&] { return fstatfs(place.fd(), &usage); }), "statfs", place.path);
   return usage;
 }
 

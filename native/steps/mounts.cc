@@ -16,12 +16,7 @@ class WorkingDirectory {
  public:
   WorkingDirectory(int fd, const char* syscall, std::string_view shown) {
     if (!hasOwnWorkingDirectory() && !isInChild()) throw SysError(EPERM, syscall, shown);
-    int result = 0;
-    {
-      const Interruptible scope;
-      result = fchdir(fd);
-    }
-    check(result, syscall, shown);
+    check(interruptibly([&] { return fchdir(fd); }), syscall, shown);
   }
   // Staying would keep that mount busy. Nothing can be done if the root is closed to us.
   ~WorkingDirectory() { [[maybe_unused]] const int result = chdir("/"); }
@@ -97,10 +92,13 @@ Value unmount(Cursor& cursor, const Arguments& arguments) {
   if (const char* obstacle = obstacleTo(entry, expectedId)) return std::string(obstacle);
 
   const WorkingDirectory inParent(entry.directory(), "umount2", entry.path);
-  int error = 0;
-  {
-    const Interruptible scope;
-    if (umount2(entry.name.c_str(), flags) < 0) error = errno;
+  const auto attempt = [&] { return umount2(entry.name.c_str(), flags) < 0 ? errno : 0; };
+  const bool mayBeHeldByChild = isChildStarting();
+  int error = interruptibly(attempt);
+  if (error == EBUSY && mayBeHeldByChild) {
+    awaitStartingChildren();
+    if (const char* obstacle = obstacleTo(entry, expectedId)) return std::string(obstacle);
+    error = interruptibly(attempt);
   }
   if (error == 0) return std::string("unmounted");
   // EINVAL means "not mounted", but also "locked by a more privileged namespace".

@@ -10,12 +10,15 @@ constexpr size_t kOpenLevels = 16;
 // Someone who keeps changing the tree gets an error reported, not a walk without end.
 constexpr int kMaxPasses = 32;
 
-uint64_t inodeOf(int fd) {
-  struct statx status;
-  return statAt(fd, "", 0, STATX_INO, status) == 0 ? status.stx_ino : 0;
-}
-
 }  // namespace
+
+// An inode number alone is reused after a delete, and repeats in each btrfs subvolume.
+std::optional<TreeWalk::Identity> TreeWalk::identityOf(int fd) {
+  struct statx status {};
+  if (statAt(fd, "", 0, STATX_INO | STATX_BTIME, status) < 0) return std::nullopt;
+  return Identity{status.stx_ino, status.stx_dev_minor, status.stx_btime.tv_sec,
+                  status.stx_btime.tv_nsec};
+}
 
 void TreeWalk::walk(const Place& top) {
   topPath_ = top.path;
@@ -67,7 +70,7 @@ void TreeWalk::descend(std::string name, int passes) {
     return;
   }
   if (levels_.size() > kOpenLevels) {
-    parent.inode = inodeOf(parent.fd.get());
+    parent.identity = identityOf(parent.fd.get());
     parent.fd = Fd();
   }
   levels_.push_back({std::move(fd), std::move(name), passes});
@@ -97,7 +100,7 @@ void TreeWalk::ascend() {
 bool TreeWalk::reopenParent(int child) {
   Level& parent = levels_.back();
   Fd fd = openAt(child, "..", O_RDONLY | O_DIRECTORY, kernel::kResolveNoXdev);
-  if (!fd || parent.inode == 0 || inodeOf(fd.get()) != parent.inode) return false;
+  if (!fd || !parent.identity || identityOf(fd.get()) != parent.identity) return false;
   if (lseek64(fd.get(), parent.resumeAt, SEEK_SET) < 0) return false;
   parent.fd = std::move(fd);
   return true;

@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "steps/batch.h"
@@ -31,15 +32,17 @@ class TreeWalk {
   bool hasFailed() const { return firstFailure_.has_value(); }
 
  private:
+  using Identity = std::tuple<uint64_t, uint32_t, int64_t, uint32_t>;
   struct Level {
     Fd fd;  // Closed while the walk is far below it.
     std::string name;
     int passes = 0;
-    uint64_t inode = 0;
+    std::optional<Identity> identity{};
     off64_t resumeAt = 0;
     std::vector<std::string> subdirectories{};
   };
 
+  static std::optional<Identity> identityOf(int fd);
   bool readMore();
   void descend(std::string name, int passes);
   void ascend();

@@ -10,7 +10,7 @@
 namespace mw {
 
 // Mount entries as one string and one array of numbers. V8 slices objects out of that several
-// times faster than Node-API can build them. src/mount/packed-table.ts is the reader.
+// times faster than Node-API can build them. src/mount/table/packed-table.ts is the reader.
 //
 // An entry is begin(), then root, target, options, propagation, type, source and super options.
 class PackedTable {

@@ -7,9 +7,12 @@
 
 #include <algorithm>
 #include <array>
+#include <condition_variable>
 #include <csignal>
 #include <cstdlib>
 #include <exception>
+#include <mutex>
+#include <set>
 
 #include "base/directory_reader.h"
 #include "base/error.h"
@@ -26,6 +29,7 @@ struct Child {
   const std::vector<int>& keep;
   std::chrono::milliseconds deadline;
   const std::function<void()>& work;
+  std::chrono::steady_clock::time_point ticket;
   pid_t parent = getpid();
   std::exception_ptr error = nullptr;
   bool finished = false;
@@ -34,17 +38,67 @@ struct Child {
 // The child borrows the thread-local storage of the thread that waits for it.
 thread_local const Child* current = nullptr;
 
-bool closeByRanges(const std::vector<int>& sortedKeep) {
+// The children that may still have copies of our descriptors, by when each is given up on.
+class Newborns {
+ public:
+  using Ticket = std::chrono::steady_clock::time_point;
+
+  Ticket enter() {
+    const std::lock_guard lock(mutex_);
+    latest_ =
+        std::max(Ticket::clock::now() + std::chrono::seconds(1), latest_ + Ticket::duration(1));
+    tickets_.insert(latest_);
+    return latest_;
+  }
+
+  void leave(Ticket ticket) {
+    const std::lock_guard lock(mutex_);
+    if (tickets_.erase(ticket) > 0) left_.notify_all();
+  }
+
+  bool any() {
+    const std::lock_guard lock(mutex_);
+    return !tickets_.empty();
+  }
+
+  void awaitPresent() {
+    std::unique_lock lock(mutex_);
+    for (const Ticket ticket : std::set(tickets_)) {
+      left_.wait_until(lock, ticket, [&] { return !tickets_.contains(ticket); });
+    }
+  }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable left_;
+  std::set<Ticket> tickets_;
+  Ticket latest_;
+};
+
+Newborns& newborns() {
+  // Never freed: detached threads outlive static destructors.
+  static auto* const all = new Newborns();
+  return *all;
+}
+
+bool hasCloseRange() {
+  static const bool has =
+      !isWithheld("close_range") && syscall(kernel::kCloseRange, ~0U, ~0U, 0) == 0;
+  return has;
+}
+
+// The child starts out sharing our table. Leaving it this way copies only its lower end.
+void unshareAllBut(const std::vector<int>& sortedKeep) {
+  check(syscall(kernel::kCloseRange, sortedKeep.back() + 1, ~0U, kernel::kCloseRangeUnshare),
+        "close_range");
   int next = 0;
   for (const int fd : sortedKeep) {
-    if (fd > next && syscall(kernel::kCloseRange, next, fd - 1, 0) < 0) return false;
+    if (fd > next) check(syscall(kernel::kCloseRange, next, fd - 1, 0), "close_range");
     next = fd + 1;
   }
-  return syscall(kernel::kCloseRange, next, ~0U, 0) == 0;
 }
 
 void closeAllBut(const std::vector<int>& sortedKeep) {
-  if (!isWithheld("close_range") && closeByRanges(sortedKeep)) return;
   const Fd open = openAt(procDirectory(), "thread-self/fd", O_RDONLY | O_DIRECTORY);
   const auto closeOne = [&](const dirent64& entry) {
     const auto fd = static_cast<int>(std::strtol(entry.d_name, nullptr, 10));
@@ -73,9 +127,10 @@ int childMain(void* argument) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != child.parent) return 0;
   prctl(PR_SET_NAME, "mountwarden-ask");
-  closeAllBut(child.keep);
-  if (child.deadline.count() > 0) armDeadline(child.deadline);
   try {
+    (hasCloseRange() ? unshareAllBut : closeAllBut)(child.keep);
+    newborns().leave(child.ticket);
+    if (child.deadline.count() > 0) armDeadline(child.deadline);
     child.work();
   } catch (...) {
     child.error = std::current_exception();
@@ -91,14 +146,17 @@ void runInChild(std::vector<int> keep, std::chrono::milliseconds deadline,
   if (isInChild()) return work();
   keep.push_back(procDirectory());
   std::sort(keep.begin(), keep.end());
-  Child child{keep, deadline, work};
+  const int flags = CLONE_VM | CLONE_VFORK | (hasCloseRange() ? CLONE_FILES : 0);
+  Child child{keep, deadline, work, newborns().enter()};
   alignas(64) std::array<char, 256UL * 1024> stack;
 
   // No exit signal: the embedder's SIGCHLD handling never hears of this child.
   current = &child;
-  const pid_t pid = clone(childMain, stack.data() + stack.size(), CLONE_VM | CLONE_VFORK, &child);
+  const pid_t pid = clone(childMain, stack.data() + stack.size(), flags, &child);
+  const int error = errno;
   current = nullptr;
-  check(pid, "clone");
+  newborns().leave(child.ticket);
+  if (pid < 0) throw SysError(error, "clone");
   int status = 0;
   waitpid(pid, &status, __WALL);
 
@@ -111,6 +169,9 @@ void runInChild(std::vector<int> keep, std::chrono::milliseconds deadline,
 }
 
 bool isInChild() { return current != nullptr; }
+
+bool isChildStarting() { return newborns().any(); }
+void awaitStartingChildren() { newborns().awaitPresent(); }
 
 bool mayAskServer(const char* path) {
   if (isWithheld("resolve_cached")) return true;

@@ -19,6 +19,10 @@ void runInChild(std::vector<int> keep, std::chrono::milliseconds deadline,
 
 bool isInChild();
 
+// A new child has copies of our descriptors for a moment, and they keep their mounts busy.
+bool isChildStarting();
+void awaitStartingChildren();
+
 // Whether looking up `path`, or working in it, may send a request to a FUSE server. True in doubt.
 bool mayAskServer(const char* path);
 

@@ -104,5 +104,5 @@ export function maskOptions(options: readonly string[]): string {
 }
 
 export function maskSource(source: string): string {
-  return source.replace(/:[^:]*@/, ':***@').replace(SENSITIVE, '$1=***');
+  return source.replace(/:(?!\/\/).*@/s, ':***@').replace(SENSITIVE, '$1=***');
 }

@@ -82,12 +82,39 @@ export class EventTracker implements Tracker {
     this.renames.reset();
   }
 
+  /**
+   * Mounts that these changes may have affected with no event of their own. A move takes submounts
+   * along, and a propagated mount comes and goes beneath another, whose parent then changes.
+   */
+  #bystandersOf(uniqueIds: number[], described: Map<number, MountEntry>): number[] {
+    const stacks = new Set<string>();
+    const trees = new Set<string>();
+    for (const uniqueId of uniqueIds) {
+      const [from, to] = [this.#byUniqueId.get(uniqueId)?.target, described.get(uniqueId)?.target];
+      if (from === to) continue;
+      if (from !== undefined) (to === undefined ? stacks : trees).add(from);
+      if (to !== undefined) stacks.add(to);
+    }
+    const bystanders = new Set(
+      [...stacks]
+        .flatMap((path) => this.#table.at(path))
+        .concat([...trees].flatMap((path) => this.#table.under(path)))
+        .flatMap((entry) => this.#uniqueIds.get(entry) ?? []),
+    );
+    for (const uniqueId of uniqueIds) bystanders.delete(uniqueId);
+    return [...bystanders];
+  }
+
   #update(uniqueIds: number[]): void {
     const described = this.#describe(uniqueIds);
+    const bystanders = this.#bystandersOf(uniqueIds, described);
+    if (bystanders.length > 0) {
+      for (const [uniqueId, entry] of this.#describe(bystanders)) described.set(uniqueId, entry);
+    }
     const events: MountEvent[] = [];
     const stayed = new Set<MountEntry>();
     // Removals go first, since a new mount may have the id or the device of an old one.
-    for (const uniqueId of uniqueIds) {
+    for (const uniqueId of uniqueIds.concat(bystanders)) {
       const known = this.#byUniqueId.get(uniqueId);
       const now = described.get(uniqueId);
       if (!known) continue;

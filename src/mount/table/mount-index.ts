@@ -90,6 +90,8 @@ export class MountIndex {
   }
 
   close(): void {
+    // A watcher that heard nothing would wait, and keep the process up, for ever.
+    this.#subscribers.forEach((each) => each.onError(new Error('this mounter is closed')));
     this.#endListening();
     this.#started?.close();
   }
