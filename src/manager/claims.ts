@@ -1,44 +1,187 @@
+/** Gives pods the volumes of their claims, and knows which pods use which. */
 import type { Place } from '../mount/place.js';
-import type { ClaimSource, KubeObject, PersistentVolume, Pod } from '../spec/objects.js';
+import type { VolumeLocation } from '../spec/layout.js';
+import type { ClaimSource, PersistentVolume, Pod } from '../spec/objects.js';
 import { VolumeError } from '../spec/volume-error.js';
-import type { ObjectReader } from './object-store.js';
+import { Bindings } from '../store/bindings.js';
+import { ClaimBinder, claimId } from './claim-binder.js';
+import type { ObjectChange, ObjectReader } from './object-store.js';
+import { SetMap } from './set-map.js';
 
-/** Binds claims to PersistentVolumes. */
+// What a volume can depend on besides objects. Methods give the keys of what they have changed.
+const outcomeKey = (claim: string): string => `binding/${claim}`;
+const usersKey = (volume: string): string => `users/${volume}`;
+
+/** A claim's directory is named after its PersistentVolume. */
+const volumeNameOf = ({ directory }: VolumeLocation): string => directory.replace(/~.*/, '');
+
 export class Claims {
-  static open(_root: Place): Promise<Claims> {
-    return Promise.resolve(new Claims());
+  readonly #bindings: Bindings;
+  readonly #binder: ClaimBinder;
+  /** The uids of each volume's pods, from when they ask for it until it is torn down. */
+  readonly #users = new SetMap();
+  readonly #volumesOf = new SetMap();
+  /** The volumes that each pod still has and no longer wants. */
+  readonly #leaving = new SetMap();
+  /** Until desired state is complete, an object is gone only if we saw it go. */
+  #deleted: Set<string> | undefined = new Set();
+
+  private constructor(bindings: Bindings) {
+    this.#bindings = bindings;
+    this.#binder = new ClaimBinder(bindings);
   }
 
-  /**
-   * Hears of every change to desired state, before any pod is resolved again. Gives the keys, as
-   * passed to `ObjectReader.dependOn`, whose dependents must be resolved again too.
-   */
-  onChange(
-    _changes: readonly { before: KubeObject | undefined; after: KubeObject | undefined }[],
-  ): string[] {
-    return [];
+  static async open(root: Place): Promise<Claims> {
+    return new Claims(await Bindings.open(root));
   }
 
-  /** Nothing of this pod is left on the node. Gives keys, as `onChange` does. */
-  onPodRemoved(_uid: string): string[] {
-    return [];
+  /** Pods found on disk still use their volumes. */
+  recover(pods: readonly { uid: string; volumes: readonly VolumeLocation[] }[]): void {
+    for (const { uid, volumes } of pods) {
+      for (const name of volumes.map(volumeNameOf)) {
+        if (this.#bindings.ofVolume(name)) this.#use(uid, name);
+      }
+    }
   }
 
-  /** Resolves once every binding that `volumeFor` has given out would survive a crash. */
-  flush(): Promise<void> {
-    return Promise.resolve();
+  /** Hears of every change to desired state, before any pod is resolved again. */
+  onChange(changes: readonly ObjectChange[]): string[] {
+    const keys: string[] = [];
+    const bereft: string[] = [];
+    for (const { before, after } of changes) {
+      const object = after ?? before;
+      if (after?.kind === 'Pod') {
+        keys.push(...this.#noteWants(after));
+      } else if (object?.kind === 'PersistentVolume') {
+        this.#binder.setVolume(object.metadata.name, after && object);
+        if (!after) bereft.push(this.#noteDeleted(object.metadata.name));
+      } else if (object?.kind === 'PersistentVolumeClaim') {
+        const id = claimId(object.metadata);
+        this.#binder.setClaim(id, after && object);
+        const binding = after ? undefined : this.#bindings.ofClaim(this.#noteDeleted(id));
+        if (binding) bereft.push(binding.volume);
+      }
+    }
+    return [...keys, ...this.#settle(bereft)];
+  }
+
+  /** Desired state is complete, so claims and volumes that it lacks have been deleted. */
+  markComplete(): string[] {
+    if (!this.#deleted) return [];
+    this.#deleted = undefined;
+    return this.#settle(this.#bindings.all().map(({ volume }) => volume));
+  }
+
+  /** Nothing of this pod is left on the node. `successor` is the same uid, applied again. */
+  onPodRemoved(uid: string, successor: Pod | undefined): string[] {
+    return successor ? [] : this.#letGo(uid, [...this.#volumesOf.get(uid)]);
+  }
+
+  /** Whether `onVolumesChanged` has anything to do. */
+  isLeavingVolume(uid: string): boolean {
+    return this.#leaving.get(uid).size > 0;
+  }
+
+  onVolumesChanged(uid: string, present: readonly VolumeLocation[]): string[] {
+    const names = new Set(present.map(volumeNameOf));
+    const left = [...this.#leaving.get(uid)].filter((name) => !names.has(name));
+    return this.#letGo(uid, left);
+  }
+
+  /** Resolves once the volume's binding would survive a crash. */
+  flush(volume: PersistentVolume): Promise<void> {
+    return this.#bindings.flush(volume.metadata.name);
+  }
+
+  /** Resolves once no write is in flight. */
+  idle(): Promise<void> {
+    return this.#bindings.idle();
   }
 
   volumeFor(pod: Pod, { claimName }: ClaimSource, objects: ObjectReader): PersistentVolume {
-    const { namespace } = pod.metadata;
+    const { namespace, uid } = pod.metadata;
+    const subject = `persistentvolumeclaim "${claimName}"`;
     const claim = objects.get('PersistentVolumeClaim', claimName, namespace);
-    if (!claim) {
-      throw new VolumeError('ClaimNotFound', `persistentvolumeclaim "${claimName}" not found`);
+    const id = claimId({ namespace, name: claimName });
+    const name = claim && this.#binder.outcomeOf(id);
+    if (!claim || !name) throw new VolumeError('ClaimNotFound', `${subject} not found`);
+    if (name instanceof VolumeError) {
+      objects.dependOn(outcomeKey(id));
+      throw name;
     }
-    const { volumeName } = claim.spec;
-    const volume =
-      volumeName === undefined ? undefined : objects.get('PersistentVolume', volumeName);
-    if (volume) return volume;
-    throw new VolumeError('ClaimNotBound', `persistentvolumeclaim "${claimName}" is not bound`);
+    const { volumeName = name, accessModes } = claim.spec;
+    if (volumeName !== name) {
+      const message = `${subject} is bound to ${name}, and a binding never moves. To use ${volumeName}, delete the claim and its pods first`;
+      throw new VolumeError('ClaimAlreadyBound', message, { permanent: true });
+    }
+    const volume = objects.get('PersistentVolume', name);
+    if (!volume) {
+      const message = `${subject} is bound to persistentvolume "${name}", which is not found`;
+      throw new VolumeError('PersistentVolumeNotFound', message);
+    }
+
+    const modes = accessModes.length > 0 ? accessModes : volume.spec.accessModes;
+    const users = this.#users.get(name);
+    if (modes.every((mode) => mode === 'ReadWriteOncePod') && users.size > 0 && !users.has(uid)) {
+      objects.dependOn(usersKey(name));
+      const [holder] = users;
+      const message = `${subject} is ReadWriteOncePod, and the pod with uid ${holder} uses it`;
+      throw new VolumeError('ClaimInUse', message);
+    }
+    this.#use(uid, name);
+    return volume;
+  }
+
+  #use(uid: string, volume: string): void {
+    this.#users.add(volume, uid);
+    this.#volumesOf.add(uid, volume);
+    this.#leaving.delete(uid, volume);
+  }
+
+  #letGo(uid: string, volumes: readonly string[]): string[] {
+    for (const volume of volumes) {
+      this.#users.delete(volume, uid);
+      this.#volumesOf.delete(uid, volume);
+      this.#leaving.delete(uid, volume);
+    }
+    return [...volumes.map(usersKey), ...this.#settle(volumes)];
+  }
+
+  #noteWants({ metadata: { uid, namespace }, spec: { volumes } }: Pod): string[] {
+    const isWanted = (name: string): boolean =>
+      volumes.some(({ persistentVolumeClaim: source }) => {
+        const id = source && claimId({ namespace, name: source.claimName });
+        return id !== undefined && id === this.#bindings.ofVolume(name)?.claim;
+      });
+    const unwanted = [...this.#volumesOf.get(uid)].filter((name) => !isWanted(name));
+    for (const name of unwanted) this.#leaving.add(uid, name);
+    // `recover` can't tell a claim's directory from that of an inline volume of the same name.
+    const isInline = (name: string): boolean =>
+      volumes.some((volume) => volume.name === name && !volume.persistentVolumeClaim);
+    const mistaken = unwanted.filter(isInline);
+    for (const name of mistaken) this.#users.delete(name, uid);
+    return mistaken.map(usersKey);
+  }
+
+  /** A claim's id has a slash and a volume's name has none, so they share the set. */
+  #noteDeleted(name: string): string {
+    this.#deleted?.add(name);
+    return name;
+  }
+
+  /** Releases those of these volumes that have lost their claim and their pods, then binds. */
+  #settle(volumes: readonly string[]): string[] {
+    const isGone = (name: string, isPresent: boolean): boolean =>
+      !isPresent && (this.#deleted?.has(name) ?? true);
+    for (const volume of volumes) {
+      const binding = this.#bindings.ofVolume(volume);
+      if (!binding || this.#users.get(volume).size > 0) continue;
+      if (!binding.isReleased && !isGone(binding.claim, this.#binder.hasClaim(binding.claim)))
+        continue;
+      this.#binder.release(volume, isGone(volume, this.#binder.hasVolume(volume)));
+      this.#deleted?.delete(binding.claim);
+      if (!this.#bindings.ofVolume(volume)) this.#deleted?.delete(volume);
+    }
+    return this.#binder.settle().map(outcomeKey);
   }
 }

@@ -2,10 +2,22 @@ import { isDeepStrictEqual } from 'node:util';
 import type { DesiredVolume, ReconcilerEvent } from '../reconciler/ports.js';
 import type { Reconciler } from '../reconciler/reconciler.js';
 import { ManifestError } from '../spec/errors.js';
-import { objectKey, refOf, type KubeObject, type Pod, type Volume } from '../spec/objects.js';
+import {
+  objectKey,
+  refOf,
+  type Kind,
+  type KubeObject,
+  type Pod,
+  type Volume,
+} from '../spec/objects.js';
 import { VolumeError } from '../spec/volume-error.js';
 import type { Claims } from './claims.js';
-import { ObjectStore, type ObjectChange } from './object-store.js';
+import {
+  ObjectStore,
+  type ObjectChange,
+  type ObjectOf,
+  type ObjectReader,
+} from './object-store.js';
 import type { PluginRegistry } from './plugin-registry.js';
 import { checkDependencies, resolveVolume, type Work } from './resolve.js';
 
@@ -13,6 +25,8 @@ interface WantedVolume {
   readonly owner: WantedPod;
   volume: Volume;
   desired: DesiredVolume<Work> | undefined;
+  /** The Secrets and ConfigMaps that it was last made from. */
+  madeFrom: readonly KubeObject[];
 }
 
 interface WantedPod {
@@ -133,17 +147,53 @@ export class DesiredState {
     owner.pod = pod;
     owner.volumes = pod.spec.volumes.map((volume) => {
       const same = previous.find((wanted) => isDeepStrictEqual(wanted.volume, volume));
-      return { owner, volume, desired: same?.desired };
+      return { owner, volume, desired: same?.desired, madeFrom: same?.madeFrom ?? [] };
     });
     for (const wanted of owner.volumes) stale.add(wanted);
     return owner;
+  }
+
+  #reportKept({ owner, volume }: WantedVolume, cause: string, message: string): void {
+    const { uid, namespace, name } = owner.pod.metadata;
+    this.#with.emit({
+      type: 'Warning',
+      reason: 'FailedRefresh',
+      cause,
+      message: `${message}. The volume stays as it is`,
+      pod: { uid, namespace, name },
+      volume: volume.name,
+    });
+  }
+
+  /** A ready volume goes on seeing a Secret or ConfigMap that is deleted, even an optional one. */
+  #readerFor(wanted: WantedVolume): ObjectReader {
+    const reader = this.#objects.readAs(wanted);
+    const earlier = wanted.madeFrom;
+    const madeFrom: KubeObject[] = (wanted.madeFrom = []);
+    const recall = (kind: Kind, name: string): KubeObject | undefined => {
+      const isAsked = (each: KubeObject) => each.kind === kind && each.metadata.name === name;
+      const object = earlier.find(isAsked);
+      const { uid } = wanted.owner.pod.metadata;
+      if (!object || !this.#with.reconciler.hasBeenReady(uid, wanted.volume.name)) return undefined;
+      if (!madeFrom.some(isAsked)) {
+        this.#reportKept(wanted, `${kind}NotFound`, `${kind} "${name}" not found`);
+      }
+      return object;
+    };
+    const get = <K extends Kind>(kind: K, name: string, namespace?: string) => {
+      const object = reader.get(kind, name, namespace) ?? recall(kind, name);
+      const hasData = object?.kind === 'Secret' || object?.kind === 'ConfigMap';
+      if (hasData && !madeFrom.includes(object)) madeFrom.push(object);
+      return object as ObjectOf<K> | undefined;
+    };
+    return { ...reader, get };
   }
 
   /** Gives whether the reconciler has to hear of it. */
   #resolve(wanted: WantedVolume): boolean {
     const { pod } = wanted.owner;
     const { plugins, claims, reconciler } = this.#with;
-    const objects = this.#objects.readAs(wanted);
+    const objects = this.#readerFor(wanted);
     const desired = resolveVolume(pod, wanted.volume, { plugins, claims, objects });
     const [before, after] = [workOf(wanted.desired), workOf(desired)];
 
@@ -155,15 +205,7 @@ export class DesiredState {
       reconciler.hasBeenReady(pod.metadata.uid, name)
     ) {
       // An object that goes while it is in use takes nothing away.
-      const { uid, namespace } = pod.metadata;
-      this.#with.emit({
-        type: 'Warning',
-        reason: 'FailedRefresh',
-        cause: resolution.reason,
-        message: `${resolution.message}. The volume stays as it is`,
-        pod: { uid, namespace, name: pod.metadata.name },
-        volume: name,
-      });
+      this.#reportKept(wanted, resolution.reason, resolution.message);
       isKept = true;
     }
     if (before && isKept) before.pod = pod;

@@ -143,6 +143,7 @@ export class Engine {
       (uid) => !this.desired.podWithUid(uid) && !isKept(uid),
     );
     const latched = this.#change([], [], orphans);
+    this.desired.refresh(this.#claims.markComplete());
     this.reconciler.markComplete();
     await latched;
   }
@@ -215,7 +216,7 @@ export class Engine {
     const overdue = sleep(CLOSE_GRACE_MS, undefined, { signal: grace.signal }).catch(
       () => undefined,
     );
-    await Promise.race([this.reconciler.close(), overdue]);
+    await Promise.race([Promise.all([this.reconciler.close(), this.#claims.idle()]), overdue]);
     grace.abort();
     this.root.close();
     this.root.place.namespace.release();
@@ -228,6 +229,7 @@ export class Engine {
       onDamagedRecord: ({ message }) =>
         this.emit({ type: 'Warning', reason: 'DamagedRecord', message }),
     });
+    this.#claims.recover(pods);
     this.reconciler.recover(pods, found.staged);
   }
 
@@ -248,7 +250,14 @@ export class Engine {
     if (uid === undefined) return;
     this.#announcedReady.delete(uid);
     this.pods.onRemoved(uid);
-    queueMicrotask(() => this.desired.refresh(this.#claims.onPodRemoved(uid)));
+    this.#tellClaims(() => this.#claims.onPodRemoved(uid, this.desired.podWithUid(uid)));
+  }
+
+  /** Later, since the reconciler is in the middle of a step. */
+  #tellClaims(tell: () => string[]): void {
+    queueMicrotask(() => {
+      if (!this.#closing) this.desired.refresh(tell());
+    });
   }
 
   #onChange(pod?: PodRef): void {
@@ -259,6 +268,13 @@ export class Engine {
         reason: 'PodReady',
         message: 'all of its volumes are ready',
         pod,
+      });
+    }
+    if (pod && this.#claims.isLeavingVolume(pod.uid)) {
+      this.#tellClaims(() => {
+        const volumes = this.reconciler.stateOf(pod.uid)?.volumes ?? [];
+        const present = volumes.flatMap(({ location }) => location ?? []);
+        return this.#claims.onVolumesChanged(pod.uid, present);
       });
     }
     this.pods.onChange(pod);

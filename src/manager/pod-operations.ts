@@ -59,7 +59,7 @@ export class NodePodOperations implements PodOperations<Work, StageRequest, Stag
   async deviceOf(work: Work, context: OperationContext) {
     const { plugin, spec, source } = work;
     // Data may land on a volume only once no restart can give its claim another.
-    if (source.persistentVolume) await this.#with.claims.flush();
+    if (source.persistentVolume) await this.#with.claims.flush(source.persistentVolume);
     if (!plugin.device) return undefined;
     const site = siteFor(this.#with, work, context, {
       isRepair: false,

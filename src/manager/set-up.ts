@@ -44,6 +44,7 @@ export function siteFor(
     },
     notify: context.notify,
     reportProgress: context.reportProgress,
+    yieldSlot: context.yieldSlot,
     unmountAll: (place, keep) =>
       orThrow(unmountSite({ place, boundary, contents: 'kept' }, policyFor(root, context), keep)),
     remove: (site) => orThrow(tearDown({ ...site, boundary }, policyFor(root, context))),

@@ -65,7 +65,7 @@ export async function freshToken(
   held: HeldToken | undefined,
 ): Promise<HeldToken> {
   if (held && Date.now() < held.renewAt) return held;
-  context.site.yieldSlot?.();
+  context.site.yieldSlot();
   try {
     return await request(provider, projection, context);
   } catch (error) {

@@ -135,7 +135,7 @@ async function update(site: VolumeSite, root: Place, payload: Payload, prepare: 
   ]);
 
   if (isCurrent || current === undefined) return;
-  site.yieldSlot?.();
+  site.yieldSlot();
   await sleep(READER_GRACE_MS);
   await root.run([remove(current)]);
 }

@@ -30,7 +30,7 @@ export interface VolumeSite {
   /** Shows in status what a long step is doing, and gives its concurrency slot to another. */
   reportProgress(reason: string, message: string): void;
   /** Gives its concurrency slot to another, before a wait. */
-  yieldSlot?(): void;
+  yieldSlot(): void;
   /** Unmounts all at and below a place, or only what is stacked on the mount `keep`. May throw why not. */
   unmountAll(place: Place, keep?: number): Promise<void>;
   /** Tears down a place in the pod's directory, or throws why it can't. */

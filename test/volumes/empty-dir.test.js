@@ -1,0 +1,68 @@
+import { chmodSync, existsSync, writeFileSync } from 'node:fs';
+import t from 'tap';
+import { bind, mountsUnder, plantCanary, snapshot, umount } from '../support/index.js';
+import { modeOf, pod, read, startNode } from './helpers.js';
+
+const scratchPod = (emptyDir, spec) => [pod('p', [{ name: 'v', emptyDir }], spec)];
+const sizeOf = (path) => mountsUnder(path)[0].superOptions.find((each) => each.startsWith('size='));
+
+t.test('on disk it is a directory, which a restart leaves as the pod made it', async (t) => {
+  const node = await startNode(t);
+  const { path } = await node.up(scratchPod({}));
+  t.same(mountsUnder(node.root), []);
+  t.equal(modeOf(path), 0o777);
+  writeFileSync(`${path}/f`, 'data');
+  chmodSync(path, 0o700);
+  await node.restart();
+  await node.up(scratchPod({}));
+  t.same([read(`${path}/f`), modeOf(path)], ['data', 0o700]);
+  await node.down('p');
+  t.notOk(existsSync(path));
+});
+
+t.test('a sizeLimit on disk gets one event', async (t) => {
+  const node = await startNode(t);
+  await node.up(scratchPod({ sizeLimit: '1Mi' }));
+  const warnings = node.events.filter(({ reason }) => reason === 'SizeLimitNotEnforced');
+  t.equal(warnings.length, 1);
+});
+
+t.test('in memory the limit holds, and a new one keeps the files', async (t) => {
+  const node = await startNode(t);
+  const { path } = await node.up(scratchPod({ medium: 'Memory', sizeLimit: '1Mi' }));
+  const fill = () => writeFileSync(`${path}/big`, Buffer.alloc(2 ** 21));
+  writeFileSync(`${path}/f`, 'data');
+  t.throws(fill, { code: 'ENOSPC' });
+  await node.change(scratchPod({ medium: 'Memory', sizeLimit: '4Mi' }));
+  t.doesNotThrow(fill);
+  t.equal(read(`${path}/f`), 'data');
+
+  await node.change(scratchPod({}));
+  t.same([mountsUnder(path), existsSync(`${path}/f`)], [[], false], 'a new medium starts anew');
+});
+
+t.test("the pod's memory limit caps it", async (t) => {
+  const node = await startNode(t);
+  const containers = ['a', 'b'].map((name) => ({ name, resources: { limits: { memory: '8Mi' } } }));
+  const { path } = await node.up(scratchPod({ medium: 'Memory', sizeLimit: '1Gi' }, { containers }));
+  t.equal(sizeOf(path), 'size=16384k');
+});
+
+t.test('a lost tmpfs is reported, and not passed off as the same volume', async (t) => {
+  const node = await startNode(t);
+  const { path } = await node.up(scratchPod({ medium: 'Memory' }));
+  umount(path);
+  t.match(await node.stuck('p', 'VolumeLost'), { phase: 'failed' });
+  t.same(mountsUnder(path), []);
+});
+
+t.test('a foreign mount on a disk one is left alone', async (t) => {
+  const node = await startNode(t);
+  const { path } = await node.up(scratchPod({}));
+  const planted = plantCanary(`${node.dir}/data`);
+  await node.restart(() => bind(`${node.dir}/data`, path));
+  await node.up(scratchPod({}, { securityContext: { fsGroup: 0 } }));
+  t.strictSame(snapshot(path), planted);
+  await node.down('p');
+  t.strictSame(snapshot(`${node.dir}/data`), planted);
+});

@@ -1,0 +1,187 @@
+import * as fs from 'node:fs';
+import { Worker } from 'node:worker_threads';
+import t from 'tap';
+import { eventually, holdInContainer, mountTmpfs, mountsUnder } from '../support/index.js';
+import { plantCanary, snapshot, umount } from '../support/index.js';
+import { claimed, configMap, modeOf, mounting, pod, read, secret } from './helpers.js';
+import { startNode, usingClaim } from './helpers.js';
+
+/** A node with the claim `pv`, whose directory is `data`, beside a directory `outside`. */
+async function nodeWithData(t) {
+  const node = await startNode(t);
+  const [data, outside] = [`${node.dir}/data`, `${node.dir}/outside`];
+  plantCanary(data);
+  plantCanary(outside);
+  await node.manager.apply(claimed('pv', data));
+  return { node, data, outside };
+}
+const dataPod = (name, ...subPaths) =>
+  pod(name, [usingClaim('pv')], mounting(...subPaths.map((subPath) => ({ subPath }))));
+
+t.test('directories and files are bound, and teardown leaves their data', async (t) => {
+  const { node, data } = await nodeWithData(t);
+  fs.chmodSync(data, 0o2775);
+  const { status, sources } = await node.up([dataPod('p', 'nested', 'canary.txt', 'new/er/', '.')]);
+  t.equal(sources[1], `${node.root}/pods/${status.uid}/volume-subpaths/pv/c/1`);
+  t.strictSame(snapshot(sources[0]), snapshot(`${data}/nested`));
+  t.equal(read(sources[1]), 'must survive\n');
+  t.same([`${data}/new`, sources[2]].map(modeOf), [0o2775, 0o2775], "made with the root's mode");
+  const planted = snapshot(data);
+  t.strictSame(snapshot(sources[3]), planted);
+
+  await node.down('p');
+  t.same([mountsUnder(node.root), fs.readdirSync(`${node.root}/pods`)], [[], []]);
+  t.strictSame(snapshot(data), planted);
+});
+
+t.test('binds follow the pod, are adopted at a restart, and come back', async (t) => {
+  const { node, data } = await nodeWithData(t);
+  const planted = snapshot(data);
+  const { sources } = await node.up([dataPod('p', 'nested', 'canary.txt')]);
+  const mounts = mountsUnder(node.root);
+  await node.restart();
+  await node.up([...claimed('pv', data), dataPod('p', 'nested', 'canary.txt')]);
+  t.same(mountsUnder(node.root), mounts);
+
+  umount(sources[1]);
+  await eventually(() => read(sources[1]) === 'must survive\n');
+
+  await node.change([dataPod('p', 'canary.txt')]);
+  t.equal(read(sources[0]), 'must survive\n', 'a directory became a file');
+  t.notOk(fs.existsSync(sources[1]));
+
+  await node.restart();
+  await node.up([...claimed('pv', data), dataPod('p')]);
+  t.equal(mountsUnder(node.root).length, 1, 'none is wanted any more');
+  t.strictSame(snapshot(data), planted);
+});
+
+t.test('an orphan with only a subPath is unmounted, and not deleted through', async (t) => {
+  const { node, data } = await nodeWithData(t);
+  const planted = snapshot(data);
+  const { path } = await node.up([dataPod('p', 'nested', 'canary.txt')]);
+  await node.restart(() => {
+    umount(path);
+    for (const up of ['', '/..', '/../..']) fs.rmdirSync(new URL(`file://${path}${up}`));
+  });
+  await node.manager.replaceAll([]);
+  await node.settled();
+  t.same([mountsUnder(node.root), fs.readdirSync(`${node.root}/pods`)], [[], []]);
+  t.strictSame(snapshot(data), planted);
+});
+
+t.test('read-only', async (t) => {
+  const { node } = await nodeWithData(t);
+  const mounts = mounting({ subPath: 'nested', readOnly: true }, { subPath: 'nested' });
+  const { sources } = await node.up([pod('p', [usingClaim('pv')], mounts)]);
+  t.throws(() => fs.writeFileSync(`${sources[0]}/f`, ''), { code: 'EROFS' });
+  t.doesNotThrow(() => fs.writeFileSync(`${sources[1]}/f`, ''));
+
+  const readOnly = [usingClaim('pv', { readOnly: true })];
+  await node.manager.apply([pod('q', readOnly, mounting({ subPath: 'missing' }))]);
+  t.match(await node.stuck('q', 'FailedSubPath'), { message: /read-only/ });
+});
+
+t.test("a hostPath's subPath may lie on another mount, which stays", async (t) => {
+  const { node, data } = await nodeWithData(t);
+  const planted = plantCanary(`${mountTmpfs(`${data}/disk`)}/part`);
+  fs.symlinkSync(`${data}/disk`, `${data}/absolute`);
+  const volumes = [{ name: 'v', hostPath: { path: data } }];
+  const { sources } = await node.up([pod('p', volumes, mounting({ subPath: 'absolute/part' }))]);
+  t.strictSame(snapshot(sources[0]), planted);
+  await node.down('p');
+  t.same(mountsUnder(node.root), []);
+  t.strictSame(snapshot(`${data}/disk/part`), planted);
+});
+
+t.test('a replaced source is bound again, and a running container keeps the old', async (t) => {
+  const node = await startNode(t);
+  const items = [
+    { key: 'k', path: 'k' },
+    { key: 'k', path: 'dir/k' },
+  ];
+  const volumes = [{ name: 'v', configMap: { name: 'c', items } }];
+  const { sources } = await node.up([
+    configMap('c', { k: 'old' }),
+    pod('p', volumes, mounting({ subPath: 'k' }, { subPath: 'dir' })),
+  ]);
+  const opened = fs.openSync(`${node.status('p').volumes[0].path}/k`);
+  t.teardown(() => fs.closeSync(opened));
+  const container = await holdInContainer(t, sources[1]);
+
+  await node.change([configMap('c', { k: 'new' })]);
+  t.same([read(sources[0]), read(`${sources[1]}/k`)], ['new', 'new']);
+  t.notMatch(JSON.stringify(mountsUnder(node.root)), 'deleted');
+  t.equal(mountsUnder(node.root).length, 2);
+  t.equal(read(opened), 'old');
+  t.match(mountsUnder('/data', { pid: container.pid }), [{ root: /dir\/\/deleted$/ }]);
+});
+
+t.test('a key that comes later replaces the directory made for it', async (t) => {
+  const node = await startNode(t);
+  const volumes = [{ name: 'v', secret: { secretName: 's' } }];
+  const { sources } = await node.up([secret('s', {}), pod('p', volumes, mounting({ subPath: 'k' }))]);
+  t.ok(fs.statSync(sources[0]).isDirectory());
+  await node.change([secret('s', { k: 'late' })]);
+  t.equal(read(sources[0]), 'late');
+});
+
+t.test('symlinks work inside the volume, and none leads out', async (t) => {
+  const { node, data, outside } = await nodeWithData(t);
+  const planted = snapshot(outside);
+  const links = { up: '../outside', absolute: outside, chain: 'nested/../up', loop: 'loop' };
+  for (const [name, target] of Object.entries(links)) fs.symlinkSync(target, `${data}/${name}`);
+
+  for (const [at, subPath] of ['up', 'absolute', 'chain/nested', 'up/made'].entries()) {
+    await node.manager.apply([dataPod(`p${at}`, subPath)]);
+    t.match(await node.stuck(`p${at}`, 'SubPathEscapes'), { phase: 'pending' }, subPath);
+  }
+  await node.manager.apply([dataPod('loop', 'loop'), dataPod('file', 'canary.txt/below')]);
+  t.match(await node.stuck('loop', 'FailedSubPath'), { message: /loop/ });
+  t.match(await node.stuck('file', 'FailedSubPath'), { message: /no directory/ });
+  t.notMatch(JSON.stringify(mountsUnder(node.root)), 'volume-subpaths');
+  t.strictSame(snapshot(outside), planted);
+
+  const { sources } = await node.up([dataPod('inside', 'nested/link')]);
+  t.equal(read(sources[0]), 'must survive\n');
+});
+
+const SWAPPER = `
+  const { renameSync } = require('node:fs');
+  const data = require('node:worker_threads').workerData;
+  const move = (from, to) => { try { renameSync(data + from, data + to); } catch {} };
+  for (;;) {
+    move('/real', '/swapped'); move('/swapped', '/real');
+    move('/link', '/swapped'); move('/swapped', '/link');
+  }`;
+
+t.test('a directory that keeps turning into a symlink never leads out', async (t) => {
+  const { node, data, outside } = await nodeWithData(t);
+  const planted = snapshot(outside);
+  fs.mkdirSync(`${data}/real/nested`, { recursive: true });
+  fs.symlinkSync(outside, `${data}/link`);
+  // Read-only, or the first attempt to find the name missing would end the race with a mkdir.
+  const volumes = [usingClaim('pv', { readOnly: true })];
+  const swapper = new Worker(SWAPPER, { eval: true, workerData: data });
+  t.teardown(() => swapper.terminate());
+
+  const outcomes = new Set();
+  const roots = new Set();
+  for (let round = 0; round < 10 || outcomes.size < 2; round++) {
+    const names = Array.from({ length: 20 }, (_, at) => `p${at}`);
+    const pods = names.map((name) => pod(name, volumes, mounting({ subPath: 'swapped/nested' })));
+    await node.manager.apply(pods);
+    const statuses = await eventually(() => {
+      const all = names.map((name) => node.status(name).volumes[0]);
+      return all.every(({ phase, reason }) => phase === 'ready' || /SubPath/.test(reason)) && all;
+    });
+    for (const { phase } of statuses) outcomes.add(phase);
+    for (const { root } of mountsUnder(node.root)) roots.add(root);
+    await Promise.all(names.map(node.down));
+  }
+  t.same(
+    [...roots].filter((root) => !root.includes('/data')),
+    [],
+  );
+  t.strictSame(snapshot(outside), planted);
+});
