@@ -3,7 +3,16 @@ import { once } from 'node:events';
 import * as fs from 'node:fs';
 import t from 'tap';
 import { bind, cleanUp, mountsUnder, needsRoot, plantCanary, snapshot } from '../support/index.js';
-import { configMap, generations, modeOf, pod, read, secret, startNode, visible } from './helpers.js';
+import {
+  configMap,
+  generations,
+  modeOf,
+  pod,
+  read,
+  secret,
+  startNode,
+  visible,
+} from './helpers.js';
 
 const VOLUMES = {
   secret: [secret('o', { a: '1', b: '2' }), { secret: { secretName: 'o' } }],

@@ -44,7 +44,9 @@ t.test('in memory the limit holds, and a new one keeps the files', async (t) => 
 t.test("the pod's memory limit caps it", async (t) => {
   const node = await startNode(t);
   const containers = ['a', 'b'].map((name) => ({ name, resources: { limits: { memory: '8Mi' } } }));
-  const { path } = await node.up(scratchPod({ medium: 'Memory', sizeLimit: '1Gi' }, { containers }));
+  const { path } = await node.up(
+    scratchPod({ medium: 'Memory', sizeLimit: '1Gi' }, { containers }),
+  );
   t.equal(sizeOf(path), 'size=16384k');
 });
 

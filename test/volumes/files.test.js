@@ -2,7 +2,16 @@
 import { readFileSync, readdirSync, readlinkSync } from 'node:fs';
 import t from 'tap';
 import { mountsUnder } from '../support/index.js';
-import { configMap, generations, modeOf, pod, read, secret, startNode, visible } from './helpers.js';
+import {
+  configMap,
+  generations,
+  modeOf,
+  pod,
+  read,
+  secret,
+  startNode,
+  visible,
+} from './helpers.js';
 
 const secretPod = (name, source = {}) =>
   pod(name, [{ name: 'v', secret: { secretName: 's', ...source } }]);

@@ -5,7 +5,8 @@ import t from 'tap';
 import { disk, mountsUnder, needsRoot, plantCanary, snapshot } from '../support/index.js';
 import { claim, modeOf, pod, startNode, usingClaim } from './helpers.js';
 
-const hostPod = (name, path, type, spec) => pod(name, [{ name: 'v', hostPath: { path, type } }], spec);
+const hostPod = (name, path, type, spec) =>
+  pod(name, [{ name: 'v', hostPath: { path, type } }], spec);
 
 t.test('each type accepts its own kind of file, and no other', async (t) => {
   const node = await startNode(t);

@@ -120,7 +120,10 @@ t.test('a replaced source is bound again, and a running container keeps the old'
 t.test('a key that comes later replaces the directory made for it', async (t) => {
   const node = await startNode(t);
   const volumes = [{ name: 'v', secret: { secretName: 's' } }];
-  const { sources } = await node.up([secret('s', {}), pod('p', volumes, mounting({ subPath: 'k' }))]);
+  const { sources } = await node.up([
+    secret('s', {}),
+    pod('p', volumes, mounting({ subPath: 'k' })),
+  ]);
   t.ok(fs.statSync(sources[0]).isDirectory());
   await node.change([secret('s', { k: 'late' })]);
   t.equal(read(sources[0]), 'late');
