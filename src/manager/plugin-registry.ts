@@ -1,7 +1,6 @@
+import { isPluginName } from '../spec/layout.js';
 import type { VolumePlugin, VolumeSource } from '../volume/plugin.js';
 
-// "~" stands for "/" in the directory's name, so a name can't hold one of its own.
-const PLUGIN_NAME = /^[A-Za-z0-9][\w.-]*(?:\/[\w.-]+)*$/;
 const CONTENTS: readonly unknown[] = ['disposable', 'secret', 'kept'];
 
 function checkPlugin(plugin: VolumePlugin, index: number): void {
@@ -9,11 +8,7 @@ function checkPlugin(plugin: VolumePlugin, index: number): void {
     throw new TypeError(`plugins[${index}]${why}`);
   };
   if (typeof plugin !== 'object' || plugin === null) refuse(' must be an object');
-  if (
-    typeof plugin.name !== 'string' ||
-    !PLUGIN_NAME.test(plugin.name) ||
-    plugin.name.length > 253
-  ) {
+  if (typeof plugin.name !== 'string' || !isPluginName(plugin.name)) {
     refuse('.name must be like example.com/overlay, since it names a directory');
   }
   // A later release may build in any of the kubelet's plugins.

@@ -25,6 +25,10 @@ export interface VolumeLocation {
   isRaw?: boolean | undefined;
 }
 
+/** "~" stands for "/" in a plugin's directory, so a name can't hold one of its own. */
+export const isPluginName = (name: string): boolean =>
+  name.length <= 253 && /^[A-Za-z0-9][\w.-]*(?:\/\w[\w.-]*)*$/.test(name);
+
 export const pluginDirectoryOf = (plugin: string): string => plugin.replaceAll('/', '~');
 export const pluginOfDirectory = (directory: string): string => directory.replaceAll('~', '/');
 

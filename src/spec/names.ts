@@ -1,4 +1,5 @@
 // Names, keys and paths. Many of them become file names under the root, so none may lead out of it.
+import { isPluginName } from './layout.js';
 import { posix } from 'node:path';
 import * as z from 'zod';
 import {
@@ -49,9 +50,10 @@ export const uid = matching(
   (value) => /^[A-Za-z0-9][-\w.]{0,127}$/.test(value),
   'must be 1 to 128 letters, digits, "-", "_" or ".", starting with a letter or digit',
 );
+// Wider than Kubernetes allows, since it may name an embedder's plugin, such as example.com/overlay.
 export const driverName = matching(
-  (value) => value.length <= 63 && /^[-\w.]+$/.test(value) && isDnsSubdomain(value.toLowerCase()),
-  'must be 1 to 63 letters, digits, "-" or ".", with a letter or digit at each end',
+  isPluginName,
+  'must be letters, digits, "-", "_", "." or "/", starting with a letter or digit',
 );
 export const fsType = blankIsAbsent(
   matching(
