@@ -70,7 +70,8 @@ class Survey {
     record.push_back({"home", home_});
     record.push_back({"views", std::move(views_)});
     record.push_back({"tasks", std::move(tasks_)});
-    record.push_back({"complete", proc_.isComplete() && next_ == pids_.size()});
+    record.push_back({"hasGaps", !proc_.isComplete()});
+    record.push_back({"isCutShort", next_ < pids_.size()});
     return record;
   }
 

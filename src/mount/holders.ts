@@ -1,5 +1,5 @@
 /** Who keeps a path, a mount or a disk in use. */
-import { hasCode } from './errors.js';
+import { hasCode, mountError } from './errors.js';
 import { identify, type Finding, type HolderReport } from './holders/holder.js';
 import * as match from './holders/match.js';
 import { SCAN_TIMEOUT_MS, scanNamespaces, scanProcesses, type Scan } from './holders/scan.js';
@@ -85,7 +85,8 @@ export async function findHoldersOfDevice(
 
 /**
  * Mounts of a directory, or of one below it, in other namespaces that have a process. `ignore` is
- * given each mount's target, as its namespace spells it.
+ * given each mount's target, as its namespace spells it. An empty answer permits a delete, so
+ * running out of time is ETIMEDOUT.
  */
 export async function findBindsOf(
   namespace: Namespace,
@@ -93,6 +94,9 @@ export async function findBindsOf(
   ignore: (target: string) => boolean,
 ): Promise<HolderReport> {
   const scan = await scanNamespaces(namespace);
+  if (scan.isCutShort) {
+    throw mountError('ETIMEDOUT', 'read', '/proc', 'the search for containers did not finish');
+  }
   const found = match
     .bindsOf(scan, directory)
     .filter(({ mount }) => !mount.deleted && !ignore(mount.target))

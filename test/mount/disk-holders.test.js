@@ -13,7 +13,7 @@ import {
   scratch,
   umount,
 } from '../support/index.js';
-import { directory } from './helpers.js';
+import { againWithout, directory } from './helpers.js';
 import {
   describeHolders,
   findBindsOf,
@@ -154,3 +154,5 @@ t.test('describes holders briefly', async (t) => {
     '/dev/loop3 (loop device), sh (pid 1, open file), perhaps sh (pid 2, open file) and 2 more',
   );
 });
+
+againWithout(t, import.meta.filename, ['fanotify']);

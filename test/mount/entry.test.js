@@ -52,7 +52,9 @@ t.test('a bad path is a TypeError', async (t) => {
     'isMountPoint isMountPointSync probeMount mountRefs unmount cleanupMountPoint removeTree findHolders';
   const orNull = (path) => path ?? null;
   const calls = {
-    ...Object.fromEntries(byPath.split(' ').map((name) => [name, library[name]])),
+    ...Object.fromEntries(
+      Object.entries(library).filter(([name]) => byPath.split(' ').includes(name)),
+    ),
     mount: (target) => library.mount({ target, type: 'tmpfs' }),
     'bindMount source': (source) => library.bindMount({ source, target: good }),
     'bindMount target': (target) => library.bindMount({ source: good, target }),

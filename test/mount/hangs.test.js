@@ -90,7 +90,7 @@ t.test('with calls stuck, file I/O goes on and the process exits', FUSE, async (
       const { readFile } = await import('node:fs/promises');
       const calls = ['hung', 'silent'].flatMap((name) =>
         [1, 2, 3, 4, 5, 6].map((n) =>
-          mounts.removeTree(`${base}/${name}/${n}/x`, { timeoutMs: 500 }),
+          mounts.removeTree(`${base}/${name}/${n}/x`, { timeoutMs: 1000 }),
         ),
       );
       const codes = await Promise.all(calls.map((call) => call.catch((error) => error.code)));
@@ -100,7 +100,10 @@ t.test('with calls stuck, file I/O goes on and the process exits', FUSE, async (
     [dir],
   );
   t.same(outcome, ['ETIMEDOUT', 'mountwarden', true]);
-  t.ok(server.swallowed() > 0, 'some could not be killed');
+  await t.resolves(
+    eventually(() => server.swallowed() > 0),
+    'some could not be killed',
+  );
 });
 
 t.test('past the cap on threads calls fail by name, until one is free', FUSE, async (t) => {

@@ -1,6 +1,15 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { copyFileSync, mkdirSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
+import {
+  copyFileSync,
+  existsSync,
+  mkdirSync,
+  readdirSync,
+  readlinkSync,
+  rmSync,
+  symlinkSync,
+  writeFileSync,
+} from 'node:fs';
 import t from 'tap';
 import {
   bind,
@@ -158,6 +167,24 @@ t.test('asks no filesystem that a process holds', needsRoot('FUSE'), async (t) =
   t.same(await summary(`${dir}/dead/below`), []);
   t.equal(server.swallowed(), 0);
 });
+
+t.test(
+  'its view is complete exactly when every process can be seen',
+  needsRoot('all of /proc'),
+  async (t) => {
+    const isFirst = readlinkSync('/proc/self/ns/pid') === 'pid:[4026531836]';
+    // A security module can close a process even to root.
+    const isOpen = (pid) => {
+      try {
+        return Boolean(readlinkSync(`/proc/${pid}/ns/mnt`));
+      } catch (error) {
+        return error.code !== 'EACCES' || !existsSync(`/proc/${pid}`);
+      }
+    };
+    const seesAll = isFirst && readdirSync('/proc').filter(Number).every(isOpen);
+    t.equal((await findHolders(volume(t))).complete, seesAll);
+  },
+);
 
 t.test('says when its view is incomplete', async (t) => {
   const path = volume(t);

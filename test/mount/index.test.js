@@ -46,7 +46,10 @@ t.test('follows random mounts, binds, moves, remounts, renames and unmounts', as
     for (const [name, target, source] of fc.sample(change, { seed, numRuns: 40 })) {
       await changes[name](directory(`${dir}/${target}`), directory(`${dir}/${source}`)).then(
         () => applied.add(name),
-        (error) => t.type(error.syscall, 'string', `the kernel refuses to ${name}`),
+        (error) => {
+          // The kernel refuses many of these.
+          if (!error.syscall) throw error;
+        },
       );
       // Every change of place but a rename raises an event.
       if (name !== 'rename') {
@@ -124,4 +127,4 @@ t.test('watchMounts takes a directory that does not exist yet', async (t) => {
   t.ok((await pending).done);
 });
 
-againWithout(t, import.meta.filename, ['fanotify', 'statmount']);
+againWithout(t, import.meta.filename, ['statmount']);

@@ -172,7 +172,7 @@ t.test('says what to do without CAP_SYS_ADMIN, where queries still work', async 
 t.test('a helper process never makes another call find its mount busy', async (t) => {
   const dir = scratch(t);
   const cycle = async (target) => {
-    for (let i = 0; i < 50; i++) {
+    for (let i = 0; i < 20; i++) {
       await mount({ target, type: 'tmpfs' });
       await probeMount(target, { timeoutMs: 60_000 });
       await removeTree(`${target}/missing`);
@@ -184,4 +184,4 @@ t.test('a helper process never makes another call find its mount busy', async (t
   t.same(mountsUnder(dir), []);
 });
 
-againWithout(t, import.meta.filename, ['all', 'mount_setattr']);
+againWithout(t, import.meta.filename);

@@ -55,7 +55,7 @@ t.test('properties of the mountinfo parser', async (t) => {
   const escape = (text) =>
     text.replaceAll(/[ \t\n\\]/g, (c) => `\\${c.charCodeAt(0).toString(8).padStart(3, '0')}`);
   const character = fc.oneof(
-    fc.constantFrom(...' \t\n\r\\-0134",'),
+    fc.constantFrom(...' \t\n\r\\-0134",'.split('')),
     fc.string({ unit: 'grapheme', maxLength: 1 }),
   );
   holds(t, 'any name survives escaping', fc.string({ unit: character }), (name) => {

@@ -36,6 +36,8 @@ export interface Scan {
   strays: Reference[];
   loopDevices: { name: string; path: string }[];
   complete: boolean;
+  /** A deadline ended it. Unlike a lack of permission, that may be different next time. */
+  isCutShort: boolean;
 }
 
 interface Survey {
@@ -43,7 +45,8 @@ interface Survey {
   home: string;
   views: { namespace: string; pid: number; root: string; table: PackedTable }[];
   tasks: { pid: number; namespace: string; paths: string; numbers: Float64Array }[];
-  complete: boolean;
+  hasGaps: boolean;
+  isCutShort: boolean;
 }
 
 export const SCAN_TIMEOUT_MS = 10_000;
@@ -91,7 +94,8 @@ function arrange(survey: Survey, loopDevices: Scan['loopDevices'] | null): Scan 
       name,
       path: withoutDeleted(path),
     })),
-    complete: survey.complete && loopDevices !== null,
+    complete: !survey.hasGaps && !survey.isCutShort && loopDevices !== null,
+    isCutShort: survey.isCutShort,
   };
   for (const { table } of scan.views) {
     for (const { id } of table.entries) scan.referencesByMount.set(id, []);
@@ -126,7 +130,7 @@ function file(scan: Scan, reference: Reference, table: MountTable | undefined): 
 }
 
 const nothingSeen = (): Scan =>
-  arrange({ here: '', home: '', views: [], tasks: [], complete: false }, null);
+  arrange({ here: '', home: '', views: [], tasks: [], hasGaps: true, isCutShort: true }, null);
 
 /** Callers share a scan, but only one that starts after they asked: an older one may be stale. */
 function shared(scan: (namespace: Namespace) => Promise<Scan>) {
@@ -152,6 +156,10 @@ function shared(scan: (namespace: Namespace) => Promise<Scan>) {
     new Promise((resolve, reject) => {
       const { signal, timeoutMs = 2 * SCAN_TIMEOUT_MS } = options;
       signal?.throwIfAborted();
+      if (timeoutMs <= 0) {
+        resolve(nothingSeen());
+        return;
+      }
       const stopWaiting = (): void => {
         clearTimeout(timer);
         signal?.removeEventListener('abort', onAbort);
