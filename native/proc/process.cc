@@ -147,10 +147,10 @@ void References::addMemory(const std::string& task) {
 
 Value References::finish(const std::string& pid, const std::string& mountNamespace) && {
   Value::Record record;
-  record.push_back({"pid", numberAt(pid)});
-  record.push_back({"namespace", mountNamespace});
-  record.push_back({"paths", std::move(paths_)});
-  record.push_back({"numbers", std::move(numbers_)});
+  record.emplace_back("pid", numberAt(pid));
+  record.emplace_back("namespace", mountNamespace);
+  record.emplace_back("paths", std::move(paths_));
+  record.emplace_back("numbers", std::move(numbers_));
   return record;
 }
 

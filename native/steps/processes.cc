@@ -66,12 +66,12 @@ class Survey {
 
   Value finish() && {
     Value::Record record;
-    record.push_back({"here", here_});
-    record.push_back({"home", home_});
-    record.push_back({"views", std::move(views_)});
-    record.push_back({"tasks", std::move(tasks_)});
-    record.push_back({"hasGaps", !proc_.isComplete()});
-    record.push_back({"isCutShort", next_ < pids_.size()});
+    record.emplace_back("here", here_);
+    record.emplace_back("home", home_);
+    record.emplace_back("views", std::move(views_));
+    record.emplace_back("tasks", std::move(tasks_));
+    record.emplace_back("hasGaps", !proc_.isComplete());
+    record.emplace_back("isCutShort", next_ < pids_.size());
     return record;
   }
 
@@ -92,10 +92,10 @@ class Survey {
     if (!text || text->empty()) return name;
     try {
       Value::Record view;
-      view.push_back({"namespace", *name});
-      view.push_back({"pid", std::strtol(pid.c_str(), nullptr, 10)});
-      view.push_back({"root", *root});
-      view.push_back({"table", parseMountInfo(*text).finish()});
+      view.emplace_back("namespace", *name);
+      view.emplace_back("pid", std::strtol(pid.c_str(), nullptr, 10));
+      view.emplace_back("root", *root);
+      view.emplace_back("table", parseMountInfo(*text).finish());
       views_.emplace_back(std::move(view));
     } catch (const SysError&) {
       proc_.noteGap();
