@@ -1,0 +1,42 @@
+import { createRequire } from 'node:module';
+import { Command, CommanderError } from 'commander';
+import type { Definition } from './define.js';
+import { examples } from './define.js';
+import { defineMountCommands } from './define-mounts.js';
+import { defineQuarantine, defineRun } from './define-run.js';
+import { EXIT, write } from './exit.js';
+import { printable } from './output.js';
+
+/** In the order of the help. Each imports its implementation only when it is chosen. */
+const DEFINITIONS: Definition[] = [defineRun, defineQuarantine, defineMountCommands];
+
+export async function runProgram(words: string[]): Promise<number> {
+  const { version } = createRequire(import.meta.url)('../../package.json') as { version: string };
+  const program = new Command('mountwarden')
+    .description('Sets up and tears down the volumes of pods on one Linux node.')
+    .version(version)
+    .exitOverride()
+    .configureOutput({
+      writeOut: (text) => write(1, text),
+      writeErr: (text) => write(2, text),
+      outputError: (text, send) => send(text.split('\n').map(printable).join('\n')),
+    })
+    .showHelpAfterError('Add --help for usage.')
+    .addHelpText(
+      'after',
+      examples(
+        'mountwarden run --manifests /etc/mountwarden/manifests',
+        'mountwarden apply -f pod.yaml',
+        'mountwarden holders /mnt/data',
+      ) + '\n\nThe exit status is 0 for done or yes, 1 for failed or no, and 2 for bad input.',
+    );
+  let status: number = EXIT.done;
+  for (const define of DEFINITIONS) define(program, (given) => (status = given));
+  try {
+    await program.parseAsync(words, { from: 'user' });
+    return status;
+  } catch (error) {
+    if (!(error instanceof CommanderError)) throw error;
+    return error.exitCode === 0 ? EXIT.done : EXIT.badInput;
+  }
+}

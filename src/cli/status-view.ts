@@ -1,0 +1,83 @@
+/** Pods and devices, as tables. */
+import type { DeviceStatus, PodStatus, Status, VolumeStatus } from '../manager/status.js';
+import { formatDuration } from './duration.js';
+import { print, printTable, type Cell, type Colour } from './output.js';
+
+const PHASE_COLOURS: Partial<Record<string, Colour>> = {
+  ready: 'green',
+  pending: 'yellow',
+  terminating: 'yellow',
+  releasing: 'yellow',
+  failed: 'red',
+  recovered: 'dim',
+};
+
+export const phaseCell = (phase: string): Cell => ({ text: phase, colour: PHASE_COLOURS[phase] });
+
+export const labelOf = (pod: { name: string; namespace: string; uid: string }): string =>
+  pod.name ? `${pod.namespace}/${pod.name}` : pod.uid;
+
+export const sortedPods = (pods: readonly PodStatus[]): PodStatus[] =>
+  pods.toSorted((first, second) => (labelOf(first) < labelOf(second) ? -1 : 1));
+
+function explain(waiting: PodStatus | VolumeStatus | DeviceStatus): string | undefined {
+  const { reason, message, attempts, nextRetryAt } = waiting;
+  if (reason === undefined) return undefined;
+  const retry = nextRetryAt && formatDuration(Date.parse(nextRetryAt) - Date.now());
+  return `${reason}: ${message}${retry ? ` (attempt ${attempts}, next in ${retry})` : ''}`;
+}
+
+/** One line for each thing that is not done, with its reason. */
+export function waitsOf({ pods, devices }: Status): string[] {
+  const ofPod = (pod: PodStatus): string[] => {
+    const lines = pod.volumes
+      .filter(({ phase }) => phase !== 'ready' && phase !== 'recovered')
+      .map(
+        (volume) =>
+          `pod ${labelOf(pod)}, volume ${volume.name}: ${explain(volume) ?? volume.phase}`,
+      );
+    const isUnexplained = lines.length === 0 && pod.phase !== 'ready' && pod.phase !== 'recovered';
+    if (pod.reason || isUnexplained)
+      lines.push(`pod ${labelOf(pod)}: ${explain(pod) ?? pod.phase}`);
+    return lines;
+  };
+  return [
+    ...sortedPods(pods).flatMap(ofPod),
+    ...devices
+      .filter(({ reason, phase }) => reason !== undefined || phase === 'releasing')
+      .map((device) => `device ${device.id}: ${explain(device) ?? device.phase}`),
+  ];
+}
+
+export function printVolumes(pods: readonly PodStatus[]): void {
+  const rowsOf = (pod: PodStatus): Cell[][] =>
+    pod.volumes.length === 0
+      ? [[labelOf(pod), '-', '-', phaseCell(pod.phase), pod.reason]]
+      : pod.volumes.map(({ name, plugin, phase, reason, path }) => [
+          labelOf(pod),
+          name,
+          plugin.replace('kubernetes.io/', ''),
+          phaseCell(phase),
+          reason,
+          path,
+        ]);
+  printTable(
+    ['POD', 'VOLUME', 'KIND', 'PHASE', 'REASON', 'PATH'],
+    sortedPods(pods).flatMap(rowsOf),
+  );
+}
+
+export function printDevices(devices: readonly DeviceStatus[]): void {
+  if (devices.length === 0) return;
+  print('');
+  printTable(
+    ['DEVICE', 'PHASE', 'PODS', 'REASON', 'NODE'],
+    devices.map(({ id, phase, pods, reason, devicePath }) => [
+      id,
+      phaseCell(phase),
+      pods.length,
+      reason,
+      devicePath,
+    ]),
+  );
+}

@@ -1,0 +1,213 @@
+/** The objects that were applied through the API, one record each. */
+import { createHash, randomBytes } from 'node:crypto';
+import { ignoring, messageOf } from '../mount/errors.js';
+import type { Place } from '../mount/place.js';
+import * as steps from '../mount/steps.js';
+import { objectKey, refOf, type KubeObject, type ObjectRef } from '../spec/objects.js';
+import { validateObjects } from '../spec/validate.js';
+import { encodeRecord, isTemporaryName, readRecord, type RecordFormat } from '../store/record.js';
+import { SecretSpace } from './secret-space.js';
+
+const OBJECTS = 'applied/objects';
+const SECRETS = 'applied/secrets';
+const READS_AT_ONCE = 32;
+
+/** An object as it was written, and as it was understood. */
+export interface Applied {
+  object: KubeObject;
+  document: unknown;
+}
+
+/** The document is what is stored, so the format does not change with our own types. */
+const FORMAT: RecordFormat<{ document: unknown }> = {
+  version: 1,
+  parse: ({ document }) => ({ document }),
+};
+
+function fileNameOf(ref: ObjectRef): string {
+  const key = objectKey(ref);
+  // A name alone can be as long as a file's may be.
+  const hash = createHash('sha256').update(key).digest('hex').slice(0, 16);
+  return `${key.replaceAll('/', '_').slice(0, 150)}.${hash}.json`;
+}
+
+async function readApplied(file: Place): Promise<Applied | undefined> {
+  const record = await readRecord(FORMAT, file);
+  if (!record) return undefined;
+  const [object, ...others] = validateObjects(record.document).objects;
+  if (!object || others.length > 0 || fileNameOf(refOf(object)) !== file.name) {
+    throw new Error('it does not hold the object that it is named for');
+  }
+  return { object, document: record.document };
+}
+
+/** Records that are written in full, and not yet in place. */
+class Draft {
+  readonly #directory: Place;
+  readonly #files: { temporary: string; name: string; bytes: Buffer }[];
+
+  constructor(directory: Place, records: readonly Applied[]) {
+    this.#directory = directory;
+    const suffix = `.${randomBytes(4).toString('hex')}.tmp`;
+    this.#files = records.map(({ object, document }) => {
+      const name = fileNameOf(refOf(object));
+      return { name, temporary: name + suffix, bytes: encodeRecord(FORMAT, { document }) };
+    });
+  }
+
+  async write(): Promise<void> {
+    const options = { mode: 0o600, durable: true };
+    await this.#directory.run(
+      this.#files.map(({ temporary, bytes }) => steps.writeFile(temporary, bytes, options)),
+    );
+  }
+
+  async commit(): Promise<void> {
+    const renames = this.#files.map(({ temporary, name }) => steps.rename(temporary, name));
+    await this.#directory.run([...renames, steps.sync()]);
+  }
+
+  async discard(): Promise<void> {
+    const unlinks = this.#files.map(({ temporary }) =>
+      steps.tolerating(steps.unlink(temporary), 'ENOENT'),
+    );
+    await this.#directory.run(unlinks).catch(() => undefined);
+  }
+}
+
+/** Of a Secret, the disk gets only the name, so that its loss in a reboot can be explained. */
+function forDisk(applied: Applied): Applied {
+  const { kind, metadata } = applied.object;
+  if (kind !== 'Secret') return applied;
+  const { name, namespace } = metadata;
+  return { ...applied, document: { kind, metadata: { name, namespace } } };
+}
+
+/** Calls that change it must not overlap. */
+export class AppliedStore {
+  readonly #root: Place;
+  readonly #directory: Place;
+  readonly #secrets: SecretSpace;
+  readonly #objects = new Map<string, KubeObject>();
+  readonly #lostSecrets = new Map<string, ObjectRef>();
+  /** What is wrong with each, by file name. */
+  readonly #damaged = new Map<string, string>();
+  #hasDirectory = false;
+
+  static async open(root: Place): Promise<AppliedStore> {
+    const store = new AppliedStore(root);
+    await store.#load();
+    return store;
+  }
+
+  private constructor(root: Place) {
+    this.#root = root;
+    this.#directory = root.child(OBJECTS);
+    this.#secrets = new SecretSpace(root.child(SECRETS));
+  }
+
+  get objects(): ReadonlyMap<string, KubeObject> {
+    return this.#objects;
+  }
+
+  get lostSecrets(): ObjectRef[] {
+    return [...this.#lostSecrets.values()];
+  }
+
+  get damage(): string[] {
+    return [...this.#damaged.values()];
+  }
+
+  /** Whether there is a record of it, even one that can't be used. */
+  has(ref: ObjectRef): boolean {
+    const key = objectKey(ref);
+    if (this.#objects.has(key) || this.#lostSecrets.has(key)) return true;
+    return this.#damaged.size > 0 && this.#damaged.has(fileNameOf(ref));
+  }
+
+  /** Every record is written before the first is put in place, so a full disk changes nothing. */
+  async put(records: readonly Applied[]): Promise<void> {
+    if (records.length === 0) return;
+    await this.#makeDirectory();
+    const secrets = records.filter(({ object }) => object.kind === 'Secret');
+    const drafts = [new Draft(this.#directory, records.map(forDisk))];
+    if (secrets.length > 0) drafts.unshift(new Draft(await this.#secrets.ensure(), secrets));
+    try {
+      for (const draft of drafts) await draft.write();
+      for (const draft of drafts) await draft.commit();
+    } catch (error) {
+      for (const draft of drafts) await draft.discard();
+      await this.#secrets.releaseIfEmpty().catch(() => undefined);
+      throw error;
+    }
+    for (const { object } of records) {
+      this.#forget(refOf(object));
+      this.#objects.set(objectKey(refOf(object)), object);
+    }
+  }
+
+  /** It needs no free space. */
+  async remove(refs: readonly ObjectRef[]): Promise<void> {
+    if (refs.length === 0) return;
+    const unlink = (ref: ObjectRef) => steps.tolerating(steps.unlink(fileNameOf(ref)), 'ENOENT');
+    const secrets = refs.filter(({ kind }) => kind === 'Secret');
+    if (secrets.length > 0) await (await this.#secrets.find())?.run(secrets.map(unlink));
+    await this.#directory.run([...refs.map(unlink), steps.sync()]).catch(ignoring('ENOENT'));
+    for (const ref of refs) this.#forget(ref);
+    // An empty tmpfs that someone is standing in does no harm.
+    if (secrets.length > 0) await this.#secrets.releaseIfEmpty().catch(() => undefined);
+  }
+
+  #forget(ref: ObjectRef): void {
+    this.#objects.delete(objectKey(ref));
+    this.#lostSecrets.delete(objectKey(ref));
+    this.#damaged.delete(fileNameOf(ref));
+  }
+
+  async #makeDirectory(): Promise<void> {
+    if (this.#hasDirectory) return;
+    await this.#directory.run([], { create: 0o700 });
+    await this.#root.run([steps.sync(), steps.sync('applied')]);
+    this.#hasDirectory = true;
+  }
+
+  async #load(): Promise<void> {
+    const [names] = (await this.#directory.run([steps.list()]).catch(ignoring('ENOENT'))) ?? [[]];
+    const records = names.filter((name) => !isTemporaryName(name)).toSorted();
+    const secrets = await this.#secrets.find();
+    for (let first = 0; first < records.length; first += READS_AT_ONCE) {
+      await Promise.all(
+        records.slice(first, first + READS_AT_ONCE).map((name) => this.#loadOne(name, secrets)),
+      );
+    }
+
+    // What a write that was killed has left. None of it was acknowledged.
+    const unlink = (name: string) => steps.tolerating(steps.unlink(name), 'ENOENT');
+    const debris = names.filter(isTemporaryName);
+    if (debris.length > 0) await this.#directory.run(debris.map(unlink));
+    if (!secrets) return;
+    const recorded = new Set(records);
+    const [inMemory] = await secrets.run([steps.list()]);
+    await secrets.run(inMemory.filter((name) => !recorded.has(name)).map(unlink));
+  }
+
+  async #loadOne(name: string, secrets: Place | undefined): Promise<void> {
+    let file = this.#directory.child(name);
+    try {
+      let applied = await readApplied(file);
+      if (applied?.object.kind === 'Secret') {
+        const ref = refOf(applied.object);
+        if (secrets) file = secrets.child(name);
+        applied = secrets && (await readApplied(file));
+        if (!applied) this.#lostSecrets.set(objectKey(ref), ref);
+      }
+      if (applied) this.#objects.set(objectKey(refOf(applied.object)), applied.object);
+    } catch (error) {
+      const why = messageOf(error);
+      this.#damaged.set(
+        name,
+        why.includes(file.path) ? why : `the record ${file.path} can't be used: ${why}`,
+      );
+    }
+  }
+}

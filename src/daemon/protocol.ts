@@ -1,0 +1,35 @@
+/** What the daemon and its clients agree on. docs/api.md describes it. */
+import type { Status } from '../manager/status.js';
+import type { ObjectRef } from '../spec/objects.js';
+
+export const SOCKET_NAME = 'mountwarden.sock';
+export const MAX_BODY_BYTES = 16 * 1024 * 1024;
+
+export interface DaemonStatus extends Status {
+  /** What is wrong with the manifests or the stored objects. */
+  problems: string[];
+  /** Whether all of desired state has been read. Until then, no orphan is removed. */
+  isComplete: boolean;
+}
+
+export interface ObjectResult extends ObjectRef {
+  result: 'created' | 'configured' | 'unchanged' | 'deleted' | 'absent';
+}
+
+export interface ChangeReport {
+  objects: ObjectResult[];
+  skipped: string[];
+}
+
+/** A refusal, which reaches the client as `{ error: { code, message } }`. */
+export class ApiError extends Error {
+  override readonly name = 'ApiError';
+  readonly status: number;
+  readonly code: string;
+
+  constructor(status: number, code: string, message: string) {
+    super(message);
+    this.status = status;
+    this.code = code;
+  }
+}

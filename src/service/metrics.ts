@@ -1,0 +1,112 @@
+import type * as Prometheus from 'prom-client';
+
+export type Labels = Record<string, string>;
+export type Sample = readonly [labels: Labels, value: number];
+
+export interface MetricName {
+  name: string;
+  help: string;
+  labelNames?: readonly string[];
+}
+
+export const METRICS_CONTENT_TYPE = 'text/plain; version=0.0.4; charset=utf-8';
+
+/** With this many updates waiting, the library is loaded though nobody has scraped. */
+const MAX_DEFERRED = 4096;
+
+interface Loaded {
+  library: typeof Prometheus;
+  registry: Prometheus.Registry;
+}
+
+/** A Prometheus registry that costs no memory for prom-client until it is scraped. It has no timer. */
+export class Metrics {
+  readonly #deferred: ((loaded: Loaded) => void)[] = [];
+  readonly #preparations: (() => Promise<void> | void)[] = [];
+  #loaded: Loaded | undefined;
+  #loading: Promise<Loaded> | undefined;
+  #rendering: Promise<string> | undefined;
+
+  counter(name: MetricName): (labels?: Labels, amount?: number) => void {
+    let counter: Prometheus.Counter;
+    this.#use(({ library, registry }) => {
+      counter = new library.Counter({ ...name, registers: [registry] });
+    });
+    return (labels = {}, amount = 1) => this.#use(() => counter.inc(labels, amount));
+  }
+
+  histogram(name: MetricName, buckets: number[]): (labels: Labels, value: number) => void {
+    let histogram: Prometheus.Histogram;
+    this.#use(({ library, registry }) => {
+      histogram = new library.Histogram({ ...name, buckets, registers: [registry] });
+    });
+    return (labels, value) => this.#use(() => histogram.observe(labels, value));
+  }
+
+  /** `read` is called at each scrape. Samples with the same labels are added up. */
+  gauge(name: MetricName, read: () => number | Iterable<Sample>): void {
+    this.#use(({ library, registry }) => {
+      const gauge: Prometheus.Gauge = new library.Gauge({
+        ...name,
+        registers: [registry],
+        collect() {
+          gauge.reset();
+          const samples = read();
+          if (typeof samples === 'number') gauge.set(samples);
+          else for (const [labels, value] of samples) gauge.inc(labels, value);
+        },
+      });
+    });
+  }
+
+  /** For what several gauges share, or must wait for. */
+  beforeScrape(prepare: () => Promise<void> | void): void {
+    this.#preparations.push(prepare);
+  }
+
+  /** Scrapes that overlap share one answer. */
+  render(): Promise<string> {
+    return (this.#rendering ??= this.#render().finally(() => (this.#rendering = undefined)));
+  }
+
+  async #render(): Promise<string> {
+    const { registry } = await this.#load();
+    await Promise.all(this.#preparations.map(async (prepare) => prepare()));
+    return registry.metrics();
+  }
+
+  #use(action: (loaded: Loaded) => void): void {
+    if (this.#loaded) action(this.#loaded);
+    else if (this.#deferred.push(action) === MAX_DEFERRED) void this.#load();
+  }
+
+  #load(): Promise<Loaded> {
+    return (this.#loading ??= import('prom-client').then((library) => {
+      const loaded = { library, registry: new library.Registry() };
+      this.#loaded = loaded;
+      for (const action of this.#deferred.splice(0)) action(loaded);
+      return loaded;
+    }));
+  }
+}
+
+/** prom-client's own defaults sample the event loop every 10 ms, which an idle daemon must not. */
+export function addProcessMetrics(metrics: Metrics): void {
+  metrics.gauge({ name: 'process_resident_memory_bytes', help: 'Resident memory size.' }, () =>
+    process.memoryUsage.rss(),
+  );
+  metrics.gauge(
+    { name: 'process_start_time_seconds', help: 'When the process started, in Unix time.' },
+    () => Math.round(performance.timeOrigin / 1000),
+  );
+  const addCpu = metrics.counter({
+    name: 'process_cpu_seconds_total',
+    help: 'User and system CPU time.',
+  });
+  let counted = 0;
+  metrics.beforeScrape(() => {
+    const { user, system } = process.cpuUsage();
+    addCpu({}, (user + system - counted) / 1e6);
+    counted = user + system;
+  });
+}
