@@ -155,7 +155,7 @@ t.test('a setUp that hangs keeps its key, but no slot, and does not hold up clos
   let tearDowns = 0;
   const hanging = plugin({
     setUp: (_spec, { signal }) => new Promise(() => signals.push(signal)),
-    tearDown: async () => void tearDowns++,
+    tearDown: async () => tearDowns++,
   });
   const root = scratch(t);
   const node = await openManager(t, root, { plugins: [hanging], concurrency: 1 });

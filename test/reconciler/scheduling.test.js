@@ -23,7 +23,7 @@ t.test('concurrency is bounded, but stuck operations give up their slots', async
   await drain();
   t.same(inFlight(node), ['a', 'b', 'c']);
   await node.clock.advance(200);
-  t.same(inFlight(node), [...'abcdefg']);
+  t.same(inFlight(node), 'abcdefg'.split(''));
   t.equal(node.clock.timers.size, 0, 'with nothing queued, no timer watches them');
 });
 
