@@ -11,4 +11,5 @@ export type {
   VolumeEvent,
   VolumeStatus,
 } from './manager/status.js';
+export type { TokenProvider } from './plugins/index.js';
 export type { SetUpContext, TearDownContext, VolumePlugin } from './volume/plugin.js';

@@ -85,6 +85,12 @@ export class Place {
     return new Place(this.namespace, this.path, true, this.#anchor, this.#relative);
   }
 
+  /** As `isolated`, but only for a batch that finds FUSE here, or at `relative` below here. */
+  isolatedIfFuse(relative = ''): Place {
+    const paths = relative === '' ? [this.path] : [this.path, join(this.path, relative)];
+    return new Place(this.namespace, this.path, paths, this.#anchor, this.#relative);
+  }
+
   /** The steps that lead here. With `create`, missing directories are made with that mode. */
   route(create?: number): readonly Step[] {
     if (this.#relative === '') return this.#anchor;

@@ -41,7 +41,7 @@ async function walk(site: VolumeSite, root: Place, regroup: Step, gid: number): 
 export async function applyFsGroup(site: VolumeSite, options: FsGroupOptions): Promise<void> {
   const { fsGroup, fsGroupChangePolicy } = site.pod.spec.securityContext;
   if (fsGroup === undefined || site.readOnly) return;
-  const root = contentsOf(site);
+  const root = site.top.isMountPoint ? contentsOf(site).isolatedIfFuse() : site.place;
   const fileBits = options.readOnly ? 0o440 : 0o660;
   const directoryBits = fileBits | SETGID_AND_SEARCH;
 

@@ -104,7 +104,7 @@ async function bindOne(site: VolumeSite, volume: Place, subPath: SubPath): Promi
   const { container, mountIndex, readOnly } = subPath;
   const target = site.podDirectory.child(subPathTarget(site.directory, container, mountIndex));
   try {
-    const [source, status] = await findSource(volume, subPath);
+    const [source, status] = await findSource(volume.isolatedIfFuse(subPath.path), subPath);
     const top = await prepareTarget(site, target, status);
     const mountId = await ensureBindAt(site, { source, target, top, readOnly });
     return { path: target.path, mountId };

@@ -117,6 +117,17 @@ t.test("a deleted claim's data goes to no other claim by chance", async (t) => {
   t.same(readdirSync(`${node.root}/claims`), [], 'no record outlives both objects');
 });
 
+t.test('a released volume that is deleted and applied again is free', async (t) => {
+  const { node, volume, volumeOf, apply } = await start(t);
+  await apply(volume('v'), claim('old'));
+  await node.manager.delete({ kind: CLAIM, name: 'old' });
+  await apply(claim('new'), user('new'));
+  await node.stuck('new', 'ClaimNotBound');
+  await node.manager.delete({ kind: 'PersistentVolume', name: 'v' });
+  await apply(volume('v'));
+  t.equal(await volumeOf('new'), 'v');
+});
+
 t.test('a claim and a volume that are deleted in use stay with their pod', async (t) => {
   const { node, volume, volumeOf, apply } = await start(t);
   await apply(volume('v'), claim('p'), user('p'));

@@ -1,13 +1,18 @@
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
 import { mkdirSync, readdirSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
 import t from 'tap';
+import { eventually, fuseServer, needsRoot, scratch } from '../support/index.js';
 import { mountTmpfs, mountsUnder, plantCanary, snapshot, umount } from '../support/index.js';
-import { claimed, pod, read, startNode, usingClaim } from './helpers.js';
+import { claimed, mounting, pod, read, startNode, usingClaim } from './helpers.js';
 
 t.test('it is a bind, with its mount options, and its data outlives the pod', async (t) => {
   const node = await startNode(t);
   const planted = plantCanary(`${node.dir}/data`);
   symlinkSync('data', `${node.dir}/link`);
-  const objects = claimed('pv', `${node.dir}/link`, { mountOptions: ['noexec', 'nosuid'] });
+  const objects = claimed('pv', `${node.dir}/link`, {
+    mountOptions: ['noexec', 'nosuid', 'context="system_u:object_r:container_file_t:s0:c1,c2"'],
+  });
   const { path } = await node.up([...objects, pod('p', [usingClaim('pv')])]);
   t.match(path, /\/volumes\/kubernetes\.io~local-volume\/pv$/);
   t.strictSame(snapshot(path), planted);
@@ -60,4 +65,39 @@ t.test('a pod waits for a disk that is absent, across a restart', async (t) => {
   const { message } = await node.stuck('p', 'SourceNotMounted');
   rmSync(/delete (\S+)/.exec(message)[1]);
   t.same(readdirSync((await node.ready('p')).volumes[0].path), [], 'the advice works');
+});
+
+const MANAGER = `
+  import { VolumeManager } from 'mountwarden/volumes';
+  const manager = await VolumeManager.open({ root: process.argv[1] });
+  process.on('message', async (objects) => {
+    await manager.apply(objects);
+    await manager.settled();
+    process.send('settled');
+  });
+  process.on('disconnect', () => process.exit(0));
+  process.send('open');`;
+
+t.test('a subPath on a silent FUSE server does not stop exit', needsRoot('FUSE'), async (t) => {
+  const dir = scratch(t);
+  const server = await fuseServer(t, `${dir}/fuse`);
+  const child = spawn(process.execPath, ['--input-type=module', '-e', MANAGER, `${dir}/root`], {
+    cwd: import.meta.dirname,
+    stdio: ['ignore', 'ignore', 'ignore', 'ipc'],
+  });
+  await once(child, 'message');
+  const using = (subPath) => pod('p', [usingClaim('pv')], mounting({ subPath }));
+  child.send([...claimed('pv', server.path), using('a')]);
+  await once(child, 'message');
+  t.same(
+    mountsUnder(`${dir}/root`).map(({ root }) => root),
+    ['/', '/a'],
+  );
+
+  await server.silence();
+  child.send([using('b')]);
+  await eventually(async () => (await server.swallowed()) > 0);
+  child.disconnect();
+  await eventually(() => child.exitCode !== null);
+  t.equal(child.exitCode, 0);
 });
