@@ -38,6 +38,13 @@ export class PluginRegistry {
     return this.#byName.get(name);
   }
 
+  /** The names of the plugins that may have staged a device. */
+  get withDevices(): string[] {
+    return [...this.#byName.values()]
+      .filter((plugin) => 'device' in plugin)
+      .map(({ name }) => name);
+  }
+
   isBuiltIn(plugin: VolumePlugin): boolean {
     return this.#builtIn.includes(plugin);
   }

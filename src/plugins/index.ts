@@ -1,4 +1,6 @@
 import type { VolumePlugin } from '../volume/plugin.js';
+import { awsEbs } from './aws-ebs.js';
+import { cinder } from './cinder.js';
 import { configMap } from './config-map.js';
 import { downwardApi } from './downward-api.js';
 import { emptyDir } from './empty-dir.js';
@@ -23,5 +25,7 @@ export function builtInPlugins(options: BuiltInOptions = {}): VolumePlugin[] {
     projected(options.serviceAccountToken),
     hostPath,
     local,
+    awsEbs,
+    cinder,
   ];
 }

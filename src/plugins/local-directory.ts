@@ -53,7 +53,9 @@ export async function findDirectory(site: VolumeSite, path: string): Promise<Pla
     throw new VolumeError('InvalidLocalPath', message, { permanent: true });
   }
   if ((mode & constants.S_IFMT) !== constants.S_IFDIR || site.isRaw) {
-    const kind = site.isRaw ? 'a block device' : 'a directory';
+    const kind = site.isRaw
+      ? 'a block device or an image'
+      : 'a directory, a block device or an image';
     throw waiting('InvalidLocalPath', `the local path ${path} is not ${kind}`);
   }
   await refuseIfDiskAbsent(site, path.replace(/(?<=.)\/+$/, ''), isMountPoint);

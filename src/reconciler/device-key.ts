@@ -47,6 +47,7 @@ export class DeviceKey<Request, Staged> extends Key {
   #staged: Staged | undefined;
   #isClaimed = false;
   #isReleased = false;
+  #wasUnknown = false;
   #unusedSince: number | undefined;
 
   constructor(environment: DeviceEnvironment<Request, Staged>, ref: DeviceRef) {
@@ -64,6 +65,11 @@ export class DeviceKey<Request, Staged> extends Key {
     if (this.#staged !== undefined && this.#users.size > 0) return 'staged';
     if (this.#users.size > 0) return this.#isClaimed ? 'pending' : 'recovered';
     return this.#isClaimed || this.#environment.isComplete() ? 'releasing' : 'recovered';
+  }
+
+  /** We are done with it but never had it, so status must not call it released. */
+  get isForgotten(): boolean {
+    return this.#isReleased && this.#wasUnknown;
   }
 
   state(): DeviceState<Staged> {
@@ -104,11 +110,13 @@ export class DeviceKey<Request, Staged> extends Key {
     if (this.phase !== 'releasing' || run.isAborted || this.#awaitsHandover()) return;
 
     this.#staged = undefined;
-    await this.#environment.devices.unstage(this.ref, run);
+    const outcome = await this.#environment.devices.unstage(this.ref, run);
     this.succeed();
     // A user that came meanwhile is about to have it staged again.
     if (this.#users.size > 0) return;
     this.#isReleased = true;
+    this.#wasUnknown = outcome === 'unknown';
+    if (this.#wasUnknown) return;
     this.notify({
       type: 'Normal',
       reason: 'Released',

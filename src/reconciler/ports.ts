@@ -97,9 +97,10 @@ export interface DeviceOperations<Request, Staged> {
   ): Promise<Staged>;
   /**
    * Resolves only once the device is safe to detach. A volume found at start may use the device
-   * without the reconciler knowing, so this must ask the kernel too.
+   * without the reconciler knowing, so this must ask the kernel too. `unknown`: it never had the
+   * device, which someone else may be using, so it can't say that.
    */
-  unstage(device: DeviceRef, context: OperationContext): Promise<void>;
+  unstage(device: DeviceRef, context: OperationContext): Promise<'unknown' | void>;
 }
 
 export interface Clock {

@@ -134,7 +134,9 @@ export class Reconciler<Work, Request, Staged> {
   }
 
   devices(): DeviceState<Staged>[] {
-    return [...this.#devices.values()].map((device) => device.state());
+    return [...this.#devices.values()].flatMap((device) =>
+      device.isForgotten ? [] : device.state(),
+    );
   }
 
   get progress(): Progress {

@@ -1,3 +1,4 @@
+import type { Locator } from '../block/request.js';
 import type { Mounter } from '../mount/mounter.js';
 import type { ConfigMap, PersistentVolume, Pod, Secret, Volume } from '../spec/objects.js';
 import type { Contents } from '../teardown/site.js';
@@ -22,6 +23,8 @@ export interface Device {
   find(): Promise<string | undefined> | string | undefined;
   /** ext4 by default. */
   fsType?: string | undefined;
+  /** @internal In place of `find`, for a device whose identity can be verified. */
+  locate?: Locator;
 }
 
 export interface VolumeFile {

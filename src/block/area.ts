@@ -1,0 +1,141 @@
+/** Where devices are staged under the root, and what the kernel has there now. */
+import { expectDevice, type DeviceNumber } from '../mount/block-steps.js';
+import { ignoring } from '../mount/errors.js';
+import { below, isWithin, split } from '../mount/paths.js';
+import type { Place } from '../mount/place.js';
+import * as steps from '../mount/steps.js';
+import { isBlockBacked, type MountEntry } from '../mount/table/entry.js';
+import type { MountTable } from '../mount/table/mount-table.js';
+import { PLUGINS, PODS, VOLUME_DEVICES } from '../spec/layout.js';
+import { readRecord, writeRecord } from '../store/record.js';
+import * as records from './records.js';
+import type { DeviceName } from './request.js';
+import { describeDevice, isBlockDevice, isSameDevice, nodeNumber } from './sysfs.js';
+
+export const MOUNTS = 'mounts';
+
+/** A raw device has a directory with its node, and with a read-only one if a volume wants that. */
+export const WRITABLE_NODE = 'device';
+export const READ_ONLY_NODE = 'read-only';
+
+/** The mount on top of a staging place. */
+export interface Staging {
+  place: Place;
+  mount: MountEntry;
+  device: DeviceNumber;
+  isRaw: boolean;
+}
+
+/** Its root, with checks that make any batch fail unless that device is still there. */
+export const rootOf = ({ place, mount, device }: Staging): Place =>
+  place.mounted(mount.id).checking(expectDevice(device));
+
+/** The mount points below a directory, less those inside another. */
+export function outermostTargets(table: MountTable, directory: string): string[] {
+  const targets = new Set(table.under(directory).map(({ target }) => target));
+  const isNested = (target: string): boolean => {
+    const { parent } = split(target);
+    return parent.length > directory.length && (targets.has(parent) || isNested(parent));
+  };
+  return [...targets].filter((target) => target !== directory && !isNested(target));
+}
+
+export class StagingArea {
+  readonly root: Place;
+  readonly name: DeviceName;
+  readonly directory: Place;
+  readonly rawDirectory: Place;
+  readonly holdingFile: Place;
+  readonly directoryMode: number;
+
+  constructor(root: Place, name: DeviceName, directoryMode: number) {
+    this.root = root;
+    this.directoryMode = directoryMode;
+    this.name = { plugin: name.plugin, id: name.id };
+    this.directory = root.child(`${PLUGINS}/${name.plugin}/${MOUNTS}/${name.id}`);
+    this.rawDirectory = root.child(`${PLUGINS}/${name.plugin}/${VOLUME_DEVICES}/${name.id}`);
+    this.holdingFile = records.holdingFile(root, name);
+  }
+
+  /** Marks a loop device as made for this volume, under this root. */
+  get loopLabel(): string {
+    return `mountwarden:${records.digestOf(this.root.path, this.name.plugin, this.name.id)}`;
+  }
+
+  /** The staging directory, then any mounted at a longer spelling, such as aws/ZONE/ID. */
+  async directories(): Promise<Place[]> {
+    const { parent, path } = this.directory;
+    const others = outermostTargets(await this.root.namespace.index.current(), parent.path)
+      .filter((target) => target !== path && split(target).name === this.name.id)
+      .map((target) => parent.child(below(parent.path, target)));
+    return [this.directory, ...others];
+  }
+
+  async stagings(): Promise<Staging[]> {
+    const nodes = [READ_ONLY_NODE, WRITABLE_NODE].map((name) => this.rawDirectory.child(name));
+    const places = [...(await this.directories()), ...nodes];
+    const found = await Promise.all(places.map((place) => this.stagingAt(place)));
+    return found.filter((staging) => staging !== undefined);
+  }
+
+  async stagingAt(place: Place): Promise<Staging | undefined> {
+    const { index } = place.namespace;
+    const isRaw = isWithin(place.path, this.rawDirectory.path);
+    const [top] =
+      (await place.parent
+        .run([steps.tolerating(steps.locate(place.name), 'EIO')])
+        .catch(ignoring('ENOENT'))) ?? [];
+    if (top === undefined || top?.isMountPoint === false) return undefined;
+    const table = await index.current();
+    // An xfs that has shut down fails every statx, and must still be unstaged.
+    const known = top ? table.byId(top.mountId) : table.at(place.path).at(-1);
+    const [mount] = index.reread(known ? [known] : []);
+    if (!mount) return undefined;
+    const [node] = isRaw ? await place.parent.run([steps.stat(place.name)]) : [];
+    const { major, minor } = node && isBlockDevice(node) ? nodeNumber(node) : mount;
+    return { place, mount, device: { major, minor }, isRaw };
+  }
+
+  /** The mounts in pods' directories that show one of these stagings or filesystems. */
+  async podMounts(
+    stagings: readonly Staging[],
+    devices: readonly DeviceNumber[],
+  ): Promise<MountEntry[]> {
+    const { index } = this.root.namespace;
+    const table = await index.current();
+    const ofStagings = stagings.flatMap(({ mount, isRaw }) => {
+      if (isRaw) return table.ofDevice(mount).filter(({ root }) => root === mount.root);
+      return isBlockBacked(mount) ? table.ofDevice(mount) : [];
+    });
+    const mounts = new Set([...ofStagings, ...devices.flatMap((each) => table.ofDevice(each))]);
+    const pods = this.root.child(PODS).path;
+    return index.reread([...mounts].filter(({ target }) => isWithin(target, pods)));
+  }
+
+  /** The recorded devices that the machine still has. */
+  async heldDevices(): Promise<records.HeldDevice[]> {
+    const holding = await readRecord(records.HOLDING_FORMAT, this.holdingFile);
+    if (holding?.boot !== records.currentBoot()) return [];
+    const present: records.HeldDevice[] = [];
+    for (const device of holding.devices) {
+      const facts = await describeDevice(this.root.namespace, device);
+      const isDetached = device.isOurLoop && facts?.backingFile === undefined;
+      if (facts?.sequence === device.sequence && !isDetached) present.push(device);
+    }
+    return present;
+  }
+
+  /** Records a device, to be released before those that are recorded already. */
+  async hold(device: DeviceNumber, options: { path?: string; isOurLoop: boolean }): Promise<void> {
+    const held = await this.heldDevices();
+    const facts = await describeDevice(this.root.namespace, device);
+    if (!facts || held.some((each) => isSameDevice(each, device))) return;
+    const { path = `/dev/${facts.name}`, isOurLoop } = options;
+    const { major, minor } = device;
+    await writeRecord(records.HOLDING_FORMAT, this.holdingFile, {
+      ...this.name,
+      boot: records.currentBoot(),
+      devices: [{ major, minor, path, sequence: facts.sequence, isOurLoop }, ...held],
+    });
+  }
+}

@@ -1,0 +1,75 @@
+import * as block from '../mount/block-steps.js';
+import { closeHandle, type Handle } from '../mount/handle.js';
+import type { Namespace } from '../mount/namespace.js';
+import { Place } from '../mount/place.js';
+import * as steps from '../mount/steps.js';
+import { isBlockDevice, nodeNumber } from './sysfs.js';
+
+/** An open block device or image file. While a device is open, no other can get its number. */
+export class Disk {
+  /** For steps on the open file. */
+  readonly place: Place;
+  readonly handle: Handle;
+  readonly status: steps.Status;
+
+  private constructor(namespace: Namespace, handle: Handle, path: string, status: steps.Status) {
+    this.place = Place.of(namespace, handle, path);
+    this.handle = handle;
+    this.status = status;
+  }
+
+  static async open(namespace: Namespace, path: string, mode: block.OpenMode = {}): Promise<Disk> {
+    const [, resolved, status, handle] = await namespace.run([
+      steps.open(path),
+      steps.realPath,
+      steps.stat(),
+      block.openDisk(mode),
+    ]);
+    return new Disk(namespace, handle, resolved, status);
+  }
+
+  /** With no symlink in it. */
+  get path(): string {
+    return this.place.path;
+  }
+
+  get isImage(): boolean {
+    return !isBlockDevice(this.status);
+  }
+
+  get number(): block.DeviceNumber {
+    return nodeNumber(this.status);
+  }
+
+  /** The same file, whatever has become of its path. */
+  async reopen(mode: block.OpenMode = {}): Promise<Disk> {
+    const [handle] = await this.place.run([block.openDisk(mode)]);
+    return new Disk(this.place.namespace, handle, this.path, this.status);
+  }
+
+  async measure(): Promise<{ sizeBytes: number; isReadOnly: boolean }> {
+    return (await this.place.run([block.measureDisk]))[0];
+  }
+
+  async read(offset: number, length: number): Promise<Buffer> {
+    return (await this.place.run([block.readDisk(offset, length)]))[0];
+  }
+
+  /** Runs `work`, then closes. */
+  async use<Result>(work: (disk: Disk) => Promise<Result>): Promise<Result> {
+    try {
+      return await work(this);
+    } finally {
+      await this.close();
+    }
+  }
+
+  async close(): Promise<void> {
+    try {
+      await this.place.run([block.closeDisk]);
+    } catch {
+      // The namespace has been closed, or has no thread to spare, so it falls to this one.
+    }
+    closeHandle(this.handle);
+  }
+}

@@ -1,0 +1,88 @@
+/**
+ * Loop devices. Ours carry a label, and detach themselves at their last close, so that neither a
+ * refusal nor a crash leaves one behind.
+ */
+import * as block from '../mount/block-steps.js';
+import { hasCode, ignoring } from '../mount/errors.js';
+import { split } from '../mount/paths.js';
+import { VolumeError } from '../spec/volume-error.js';
+import { Disk } from './disk.js';
+import { POLL_MS } from './request.js';
+import { isSameDevice, listLoops, missingNode } from './sysfs.js';
+
+const LOOP_MAJOR = 7;
+const MAX_RACES = 64;
+
+/** Undefined unless it is a loop device with something attached. */
+export async function loopStatusOf(disk: Disk): Promise<block.LoopStatus | undefined> {
+  if (disk.number.major !== LOOP_MAJOR) return undefined;
+  return (await disk.place.run([block.loopStatus]).catch(ignoring('ENXIO')))?.[0];
+}
+
+/** The loop device is read-only unless `backing` is open for writing. */
+export async function attachLoop(backing: Disk, label: string): Promise<Disk> {
+  const { namespace } = backing.place;
+  for (let races = 0; ; races++) {
+    const [number] = await namespace.run([block.freeLoopNumber]);
+    const path = `/dev/loop${number}`;
+    try {
+      const loop = await Disk.open(namespace, path, { write: true });
+      return await loop.use(async () => {
+        await loop.place.run([block.attachLoop(backing.handle, label)]);
+        // Some kernels refuse to mount a device that is open for writing.
+        return loop.reopen();
+      });
+    } catch (error) {
+      if (hasCode(error, 'ENOENT')) throw missingNode(path);
+      if (!hasCode(error, 'EBUSY', 'ENXIO') || races === MAX_RACES) throw error;
+    }
+  }
+}
+
+export interface ImageClaim {
+  label: string;
+  /** Loop devices that the image may be on already. Its name may have changed since. */
+  known: readonly string[];
+  /** What is staged now. It is adopted if it has this image, whoever attached it. */
+  staged: block.DeviceNumber | undefined;
+}
+
+function imageInUse(image: Disk, by: string): VolumeError {
+  const message = `${image.path} is in use by ${by}, and a second user would corrupt it`;
+  return new VolumeError('ImageInUse', message, { retryWithinMs: POLL_MS });
+}
+
+async function findLoop(image: Disk, claim: ImageClaim): Promise<Disk | undefined> {
+  const { namespace } = image.place;
+  // Another namespace knows the file by another path, so go by its name and confirm by its inode.
+  const namesakes = (await listLoops(namespace))
+    .filter(({ backingFile }) => split(backingFile).name === image.place.name)
+    .map(({ path }) => path);
+  for (const path of new Set([...claim.known, ...namesakes])) {
+    const loop = await Disk.open(namespace, path).catch(ignoring('ENOENT', 'ENXIO'));
+    const found = await loop?.use(async () => {
+      const status = await loopStatusOf(loop);
+      if (status?.inode !== image.status.inode || !isSameDevice(status, image.status)) return;
+      const isStaged = claim.staged && isSameDevice(claim.staged, loop.number);
+      if (status.label !== claim.label && !isStaged) throw imageInUse(image, path);
+      await loop.place.run([block.resizeLoop]);
+      return loop.reopen();
+    });
+    if (found) return found;
+  }
+  return undefined;
+}
+
+/** The one loop device of an image. */
+export async function loopFor(image: Disk, claim: ImageClaim): Promise<Disk> {
+  const found = await findLoop(image, claim);
+  if (found) return found;
+  const writable = await image.reopen({ write: true }).catch(ignoring('EROFS', 'EACCES', 'EPERM'));
+  return (writable ?? (await image.reopen())).use(async (backing) => {
+    // The loop device shares this open file, and so holds the lock for as long as it is attached.
+    if (!(await backing.place.run([block.lockDisk]).catch(ignoring('EAGAIN')))) {
+      throw imageInUse(image, 'another volume or a process that has locked it');
+    }
+    return attachLoop(backing, claim.label);
+  });
+}

@@ -1,0 +1,75 @@
+/** What we remember of devices, under `devices/` in the root. */
+import { createHash } from 'node:crypto';
+import { readFileSync } from 'node:fs';
+import type { DeviceNumber } from '../mount/block-steps.js';
+import type { Place } from '../mount/place.js';
+import type { RecordFormat } from '../store/record.js';
+import type { DeviceName } from './request.js';
+
+export const digestOf = (...parts: string[]): string =>
+  createHash('sha256').update(parts.join('\0')).digest('hex').slice(0, 32);
+
+/** Something for people to recognize, then something unique. */
+const fileName = (plugin: string, key: string): string =>
+  `${key.replace(/[^\w-]+/g, '_').slice(-64)}.${digestOf(plugin, key)}.json`;
+
+/** What has been done with a disk. It outlives the volume, and forbids formatting it again. */
+export type History = { use: 'formatting'; uuid: string } | { use: 'filesystem' } | { use: 'raw' };
+
+export const HISTORY_FORMAT: RecordFormat<History> = {
+  version: 1,
+  parse({ use, uuid }) {
+    if (use === 'filesystem' || use === 'raw') return { use };
+    if (use === 'formatting' && typeof uuid === 'string') return { use, uuid };
+    throw new Error('it does not say how the disk was used');
+  },
+};
+
+export const historyFile = (root: Place, plugin: string, key: string): Place =>
+  root.child(`devices/history/${fileName(plugin, key)}`);
+
+export interface HeldDevice extends DeviceNumber {
+  path: string;
+  /** See DeviceFacts. */
+  sequence: string;
+  isOurLoop: boolean;
+}
+
+/**
+ * The kernel's devices that must be free before a volume is released, each before the one that it
+ * is made from. After the unmount, nothing else says which they are.
+ */
+export interface Holding extends DeviceName {
+  /** Device numbers mean nothing after a reboot. */
+  boot: string;
+  devices: HeldDevice[];
+}
+
+function isHeldDevice(value: unknown): value is HeldDevice {
+  const { major, minor, path, sequence, isOurLoop } = Object(value) as Record<string, unknown>;
+  return (
+    [major, minor].every(Number.isInteger) &&
+    typeof path === 'string' &&
+    typeof sequence === 'string' &&
+    typeof isOurLoop === 'boolean'
+  );
+}
+
+export const HOLDING_FORMAT: RecordFormat<Holding> = {
+  version: 1,
+  parse({ plugin, id, boot, devices }) {
+    if (typeof plugin !== 'string' || typeof id !== 'string' || typeof boot !== 'string') {
+      throw new Error('it lacks `plugin`, `id` or `boot`');
+    }
+    if (Array.isArray(devices) && devices.every(isHeldDevice)) return { plugin, id, boot, devices };
+    throw new Error('its `devices` are malformed');
+  },
+};
+
+export const holdingsIn = (root: Place): Place => root.child('devices/held');
+export const holdingFile = (root: Place, { plugin, id }: DeviceName): Place =>
+  holdingsIn(root).child(fileName(plugin, id));
+
+let boot: string | undefined;
+export const currentBoot = (): string =>
+  (boot ??= readFileSync('/proc/sys/kernel/random/boot_id', 'utf8').trim());

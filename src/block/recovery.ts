@@ -1,0 +1,53 @@
+import { below } from '../mount/paths.js';
+import type { Place } from '../mount/place.js';
+import { PLUGINS, VOLUME_DEVICES } from '../spec/layout.js';
+import { DamagedRecordError, isTemporaryName, readRecord } from '../store/record.js';
+import { namesIn } from '../teardown/pod-directory.js';
+import { MOUNTS, outermostTargets } from './area.js';
+import { HOLDING_FORMAT, holdingsIn, type Holding } from './records.js';
+import type { DeviceName } from './request.js';
+
+const STAGING_PATH = new RegExp(
+  `^(.+?)/(?:${MOUNTS}/(?:.+/)?([^/]+)|${VOLUME_DEVICES}/([^/]+)/.+)$`,
+);
+
+/** A damaged record is passed over here. It stops only its own device, when that is next used. */
+async function readHoldings(root: Place): Promise<Holding[]> {
+  const directory = holdingsIn(root);
+  const names = (await namesIn(directory)).filter((name) => !isTemporaryName(name));
+  const holdings = await Promise.all(
+    names.map((name) =>
+      readRecord(HOLDING_FORMAT, directory.child(name)).catch((error: unknown) => {
+        if (!(error instanceof DamagedRecordError)) throw error;
+        return undefined;
+      }),
+    ),
+  );
+  return holdings.filter((holding) => holding !== undefined);
+}
+
+/**
+ * The devices that are staged, are not yet released, or have left a directory of one of `plugins`.
+ * It enters no mount and opens no device.
+ */
+export async function findDevices(root: Place, plugins: readonly string[]): Promise<DeviceName[]> {
+  const top = root.child(PLUGINS);
+  const targets = outermostTargets(await root.namespace.index.current(), top.path);
+  const found: DeviceName[] = await readHoldings(root);
+  for (const target of targets) {
+    const [, plugin, ofMount, ofNode] = STAGING_PATH.exec(below(top.path, target)) ?? [];
+    const id = ofMount ?? ofNode;
+    if (plugin && id) found.push({ plugin, id });
+  }
+  for (const plugin of plugins) {
+    for (const kind of [MOUNTS, VOLUME_DEVICES]) {
+      const directory = top.child(`${plugin}/${kind}`);
+      // A directory that only leads to a longer spelling of a staging path is no device.
+      const leadsOn = (id: string): boolean =>
+        targets.some((target) => target.startsWith(`${directory.path}/${id}/`));
+      const ids = (await namesIn(directory)).filter((id) => !leadsOn(id));
+      found.push(...ids.map((id) => ({ plugin, id })));
+    }
+  }
+  return [...new Map(found.map(({ plugin, id }) => [`${plugin}\0${id}`, { plugin, id }])).values()];
+}

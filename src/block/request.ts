@@ -1,0 +1,54 @@
+import type { DeviceNumber } from '../mount/block-steps.js';
+import type { Namespace } from '../mount/namespace.js';
+import type { Place } from '../mount/place.js';
+import type { Notice } from '../spec/volume-error.js';
+
+/** No event tells when a holder lets go, and a container may get none when a disk arrives. */
+export const POLL_MS = 1000;
+
+/** On a PersistentVolume, or on the pod for an inline volume. It lists device ids. */
+export const SKIP_ZERO_CHECK = 'mountwarden/skip-zero-check';
+
+export interface DeviceName {
+  plugin: string;
+  id: string;
+}
+
+export interface FoundDevice {
+  /** A block device or an image file. */
+  path: string;
+  /** Throws unless the device that `path` turned out to open is the wanted one. */
+  verify?(opened: DeviceNumber): Promise<void>;
+  /** The disk that a controller would detach, if `path` is only a partition of it. */
+  wholeDisk?: DeviceNumber | undefined;
+  /** What its history is kept under, if that is not the path. */
+  historyKey?: string | undefined;
+}
+
+/** Throws a VolumeError that says why not, while the device can't be found. */
+export type Locator = (namespace: Namespace) => Promise<FoundDevice>;
+
+/** How one volume wants a device. */
+export interface DeviceRequest {
+  locate: Locator;
+  /** As a block device, which is never formatted. */
+  isRaw: boolean;
+  fsType: string;
+  readOnly: boolean;
+  mountOptions: readonly string[];
+  skipsZeroCheck: boolean;
+}
+
+export interface StagedDevice {
+  /** What pods bind. Its batches fail unless it still holds the device. */
+  source: Place;
+  mountId: number;
+  /** The device node. */
+  device: string;
+}
+
+export interface BlockContext {
+  readonly signal: AbortSignal;
+  readonly notify: (notice: Notice) => void;
+  readonly reportProgress: (reason: string, message: string) => void;
+}

@@ -1,0 +1,50 @@
+/** A raw device is staged as a bind of its node. */
+import { keepLoop } from '../mount/block-steps.js';
+import type { Place } from '../mount/place.js';
+import * as steps from '../mount/steps.js';
+import { VolumeError } from '../spec/volume-error.js';
+import { READ_ONLY_NODE, WRITABLE_NODE, type Staging, type StagingArea } from './area.js';
+import type { Disk } from './disk.js';
+import { recordUse, type Candidate } from './format.js';
+import { attachLoop, loopStatusOf } from './loop.js';
+import { refuseReadOnlyDevice } from './stage-filesystem.js';
+import { isSameDevice } from './sysfs.js';
+
+/** A node can be bound only on a file. */
+export async function makeMountFile(file: Place, directoryMode: number): Promise<void> {
+  const create = steps.writeFile(file.name, new Uint8Array(), { mode: 0o600 });
+  await file.parent.run([steps.tolerating(create, 'EEXIST')], { create: directoryMode });
+}
+
+async function bindNode(area: StagingArea, disk: Disk, name: string): Promise<Staging> {
+  const target = area.rawDirectory.child(name);
+  // No filesystem will hold it open. It is on record, so it can't be forgotten.
+  if ((await loopStatusOf(disk))?.label === area.loopLabel) await disk.place.run([keepLoop]);
+  let staging = await area.stagingAt(target);
+  if (!staging) {
+    await makeMountFile(target, area.directoryMode);
+    const request = { recursive: false, set: 0, clear: 0, propagation: [] };
+    await target.namespace.driver.bind(disk.place, target, request);
+    staging = await area.stagingAt(target);
+  }
+  if (staging && isSameDevice(staging.device, disk.number)) return staging;
+  throw new VolumeError('WrongDevice', `${target.path} does not hold ${disk.path}`);
+}
+
+export async function stageRaw(area: StagingArea, candidate: Candidate): Promise<Staging> {
+  const { disk, request } = candidate;
+  if (!request.readOnly) await refuseReadOnlyDevice(candidate);
+  await recordUse(candidate.history, 'raw');
+  const writable = await bindNode(area, disk, WRITABLE_NODE);
+  if (!request.readOnly) return writable;
+
+  // A read-only mount doesn't stop writes to a node on it, but a read-only loop device does.
+  const view = await area.stagingAt(area.rawDirectory.child(READ_ONLY_NODE));
+  if (view) return view;
+  const backing = await disk.reopen();
+  const loop = await backing.use(() => attachLoop(backing, area.loopLabel));
+  return loop.use(async () => {
+    await area.hold(loop.number, { path: loop.path, isOurLoop: true });
+    return bindNode(area, loop, READ_ONLY_NODE);
+  });
+}

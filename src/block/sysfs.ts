@@ -1,0 +1,173 @@
+/** What the kernel says of block devices. None of it needs udev. */
+import { readAttribute, type DeviceNumber } from '../mount/block-steps.js';
+import { ignoring } from '../mount/errors.js';
+import type { Namespace } from '../mount/namespace.js';
+import { Place } from '../mount/place.js';
+import * as steps from '../mount/steps.js';
+import { deviceOf } from '../mount/table/entry.js';
+import { VolumeError } from '../spec/volume-error.js';
+import { POLL_MS } from './request.js';
+
+const DISKS = '/sys/block';
+const BY_NUMBER = '/sys/dev/block';
+
+/** Reading a virtio serial asks the disk, and one that is dying must not hide the others. */
+const ANSWER_MS = 5000;
+
+export interface SysfsDisk extends DeviceNumber {
+  name: string;
+  /** Serial numbers and world-wide names. Xen disks have none. */
+  serials: string[];
+}
+
+export const numberText = ({ major, minor }: DeviceNumber): string => `${major}:${minor}`;
+export const isSameDevice = (a: DeviceNumber, b: DeviceNumber): boolean =>
+  deviceOf(a) === deviceOf(b);
+
+export const nodeNumber = (node: steps.Status): DeviceNumber => ({
+  major: node.deviceMajor,
+  minor: node.deviceMinor,
+});
+
+// Beside a missing file, these are how drivers say that a device has no such thing, or is going.
+const UNAVAILABLE = ['ENOENT', 'ENOTDIR', 'ENXIO', 'ENODEV', 'EINVAL'] as const;
+const attribute = (path: string) => steps.tolerating(readAttribute(path), ...UNAVAILABLE);
+
+function parseNumber(text: string | null | undefined): DeviceNumber | undefined {
+  const match = /^(\d+):(\d+)$/.exec(text?.trim() ?? '');
+  return match ? { major: Number(match[1]), minor: Number(match[2]) } : undefined;
+}
+
+async function namesIn(namespace: Namespace, directory: string): Promise<string[]> {
+  const listed = await namespace
+    .run([steps.open(directory), steps.list()])
+    .catch(ignoring('ENOENT'));
+  if (listed) return listed[1];
+  throw new VolumeError('SysfsMissing', `block volumes need sysfs, and ${directory} is missing`);
+}
+
+async function readDisk(namespace: Namespace, name: string): Promise<SysfsDisk[]> {
+  const files = ['dev', 'serial', 'device/serial', 'device/wwid', 'device/vpd_pg80'];
+  const reads = files.map((file) =>
+    steps.tolerating(
+      readAttribute(`${DISKS}/${name}/${file}`),
+      ...UNAVAILABLE,
+      'EIO',
+      'EOPNOTSUPP',
+    ),
+  );
+  const [dev, virtio, nvme, wwid, scsiPage] =
+    (await namespace.run(reads, { timeoutMs: ANSWER_MS }).catch(ignoring('ETIMEDOUT'))) ?? [];
+  // The hidden paths of a multipath NVMe disk have no number.
+  const number = parseNumber(dev);
+  if (!number) return [];
+  // A SCSI page starts with a header of four bytes.
+  const serials = [virtio, nvme, scsiPage?.slice(4), wwid]
+    .map((text) => text?.replaceAll('\0', '').trim() ?? '')
+    .filter(Boolean);
+  return [{ name, ...number, serials }];
+}
+
+export async function listDisks(namespace: Namespace): Promise<SysfsDisk[]> {
+  const names = (await namesIn(namespace, DISKS)).toSorted();
+  return (await Promise.all(names.map((name) => readDisk(namespace, name)))).flat();
+}
+
+export async function findPartition(
+  namespace: Namespace,
+  disk: SysfsDisk,
+  partition: number,
+): Promise<DeviceNumber | undefined> {
+  const directory = `${DISKS}/${disk.name}`;
+  const names = await namesIn(namespace, directory);
+  const indexes = await namespace.run(
+    names.map((name) => attribute(`${directory}/${name}/partition`)),
+  );
+  const name = names[indexes.findIndex((index) => index?.trim() === String(partition))];
+  if (name === undefined) return undefined;
+  return parseNumber((await namespace.run([attribute(`${directory}/${name}/dev`)]))[0]);
+}
+
+export interface DeviceFacts {
+  /** Its name under /dev. */
+  name: string;
+  /** Tells one disk from the next that gets its number. Empty before Linux 5.15. */
+  sequence: string;
+  /** The file behind a loop device. */
+  backingFile: string | undefined;
+}
+
+/** Undefined if the machine has no such device. */
+export async function describeDevice(
+  namespace: Namespace,
+  number: DeviceNumber,
+): Promise<DeviceFacts | undefined> {
+  const directory = `${BY_NUMBER}/${numberText(number)}`;
+  const [uevent, sequence, sequenceOfParent, backingFile] = await namespace.run([
+    attribute(`${directory}/uevent`),
+    attribute(`${directory}/diskseq`),
+    attribute(`${directory}/../diskseq`),
+    attribute(`${directory}/loop/backing_file`),
+  ]);
+  const name = /^DEVNAME=(.+)$/m.exec(uevent ?? '')?.[1];
+  if (name === undefined) {
+    // Without sysfs, every device would seem to have gone.
+    await namesIn(namespace, BY_NUMBER);
+    return undefined;
+  }
+  return {
+    name,
+    sequence: (sequence ?? sequenceOfParent ?? '').trim(),
+    backingFile: backingFile?.slice(0, -1),
+  };
+}
+
+/** The attached loop devices. This opens none of them, so a hung one can't block it. */
+export async function listLoops(
+  namespace: Namespace,
+): Promise<{ path: string; backingFile: string }[]> {
+  const names = (await namesIn(namespace, DISKS)).filter((name) => /^loop\d+$/.test(name));
+  const files = await namespace.run(
+    names.map((name) => attribute(`${DISKS}/${name}/loop/backing_file`)),
+  );
+  return names.flatMap((name, index) => {
+    const backingFile = files[index]?.slice(0, -1);
+    return backingFile ? [{ path: `/dev/${name}`, backingFile }] : [];
+  });
+}
+
+export const isBlockDevice = ({ mode }: steps.Status): boolean => (mode & 0o170000) === 0o060000;
+
+/** The device that a path leads to, if it leads to one. */
+export async function deviceAt(
+  namespace: Namespace,
+  path: string,
+): Promise<DeviceNumber | undefined> {
+  const found = await Place.at(namespace, path)
+    .run([steps.stat()])
+    .catch(ignoring('ENOENT', 'ENOTDIR', 'ELOOP'));
+  return found && isBlockDevice(found[0]) ? nodeNumber(found[0]) : undefined;
+}
+
+/** The kernel's own node for a device, or else the first of `hints` that leads to it. */
+export async function findNode(
+  namespace: Namespace,
+  number: DeviceNumber,
+  hints: readonly string[],
+): Promise<string> {
+  const facts = await describeDevice(namespace, number);
+  const candidates = facts ? [`/dev/${facts.name}`, ...hints] : hints;
+  for (const path of candidates) {
+    const found = await deviceAt(namespace, path);
+    if (found && isSameDevice(found, number)) return path;
+  }
+  throw missingNode(candidates[0] ?? numberText(number));
+}
+
+export function missingNode(path: string): VolumeError {
+  return new VolumeError(
+    'DeviceNodeMissing',
+    `the kernel has the device, but ${path} is not its node. A container needs the host's /dev bound in`,
+    { retryWithinMs: POLL_MS },
+  );
+}

@@ -1,0 +1,51 @@
+/** What the plugins for disks that a controller attaches have in common. */
+import { locateDisk, type DiskIdentity } from '../block/discovery.js';
+import type { Pod, StringMap } from '../spec/objects.js';
+import { VolumeError } from '../spec/volume-error.js';
+import { setUpDeviceVolume } from '../volume/bind-device.js';
+import type { VolumePlugin, VolumeSource } from '../volume/plugin.js';
+
+export interface DiskSpec {
+  /** In its one canonical spelling. */
+  id: string;
+  fsType: string | undefined;
+  partition?: number;
+  /** The name that it was attached under, without /dev. */
+  deviceName?: string | undefined;
+}
+
+export const invalidDisk = (message: string): VolumeError =>
+  new VolumeError('InvalidVolume', message, { permanent: true });
+
+/** An inline `csi` volume has no handle of its own, so it gives one as an attribute. */
+export function csiVolumeOf(
+  source: VolumeSource,
+  driver: string,
+): { handle: string; fsType: string | undefined; attributes: StringMap } | undefined {
+  const persistent = source.persistentVolume?.spec.csi;
+  const csi = persistent ?? source.csi;
+  if (csi?.driver !== driver) return undefined;
+  const attributes = csi.volumeAttributes;
+  const handle = persistent?.volumeHandle ?? attributes['volumeHandle'];
+  if (handle !== undefined) return { handle, fsType: csi.fsType, attributes };
+  throw invalidDisk(`an inline volume of ${driver} needs volumeAttributes.volumeHandle`);
+}
+
+export function attachedDiskPlugin(
+  name: string,
+  resolve: (source: VolumeSource, pod: Pod) => DiskSpec | undefined,
+  identify: (spec: DiskSpec) => DiskIdentity,
+): VolumePlugin<DiskSpec> {
+  return {
+    name,
+    contents: 'kept',
+    resolve,
+    identity: ({ id, partition = 0 }) => `${id}/${partition}`,
+    device(spec, { site }) {
+      const locate = locateDisk(identify(spec));
+      const find = async (): Promise<string> => (await locate(site.place.namespace)).path;
+      return { id: spec.id, fsType: spec.fsType, find, locate };
+    },
+    setUp: (_spec, context) => setUpDeviceVolume(context),
+  };
+}
