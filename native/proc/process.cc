@@ -125,6 +125,12 @@ void References::addOpenFiles(const std::string& task, bool skipsPathHandles) {
     const auto info = proc_.file(infos + fd);
     if (!info || (skipsPathHandles && (numberAfter(*info, "flags:\t", 8) & O_PATH) != 0)) continue;
     add(kOpenFile, *path, numberAfter(*info, "mnt_id:\t", 10));
+    // A container's runtime makes a node of its own, so only the number says which device it is.
+    struct statx status;
+    if (statAt(procDirectory(), (links + fd).c_str(), 0, 0, status) == 0 &&
+        S_ISBLK(status.stx_mode)) {
+      add(kOpenDevice, *path, uint64_t{status.stx_rdev_major} << 20U | status.stx_rdev_minor);
+    }
   }
 }
 

@@ -48,7 +48,14 @@ class References {
   Value finish(const std::string& pid, const std::string& mountNamespace) &&;
 
  private:
-  enum Kind : uint8_t { kOpenFile, kWorkingDirectory, kRootDirectory, kExecutable, kMappedFile };
+  enum Kind : uint8_t {
+    kOpenFile,
+    kWorkingDirectory,
+    kRootDirectory,
+    kExecutable,
+    kMappedFile,
+    kOpenDevice
+  };
   // `number` is an open file's mount id, or a mapped file's device.
   void add(Kind kind, std::string_view path, uint64_t number = 0);
 

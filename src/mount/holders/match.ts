@@ -161,21 +161,12 @@ export function holdersOfDevice(
   );
   for (const { pid, table, isOurs } of scan.views) {
     for (const mount of table.entries) {
-      const references = referencesTo(scan, mount);
-      if (isOfDevice(mount)) {
-        for (const finding of findings(references)) found.push(finding);
-        if (!isOurs) found.push(inNamespace(pid, mount));
-        continue;
-      }
-      // A node that is bound somewhere, as into a container, goes by another path.
-      const isNode = ({ how, path }: Reference): boolean =>
-        how === 'open file' &&
-        nodes.includes(mount.type === 'devtmpfs' ? `/dev${pathInFilesystem(mount, path)}` : path);
-      for (const reference of references.filter(isNode)) {
-        found.push({ ...toFinding(reference), how: 'open device' });
-      }
+      if (!isOfDevice(mount)) continue;
+      for (const finding of findings(referencesTo(scan, mount))) found.push(finding);
+      if (!isOurs) found.push(inNamespace(pid, mount));
     }
   }
+  found.push(...findings(scan.openDevices.filter((open) => open.device === deviceOf(device))));
   const isHeld = (path: string): boolean => {
     const around = mountsAround(scan.table, path);
     const wasOnIt = ({ target }: MountEntry): boolean =>

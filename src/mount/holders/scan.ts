@@ -23,7 +23,7 @@ export interface Reference {
   path: string;
   /** Known for an open file. */
   mountId?: number;
-  /** Known for a mapped file. */
+  /** Known for a mapped file and an open device. */
   device?: number;
 }
 
@@ -34,6 +34,8 @@ export interface Scan {
   referencesByMount: Map<number, Reference[]>;
   /** References to mounts that no table has. */
   strays: Reference[];
+  /** Open block devices. Each is among the open files too. */
+  openDevices: Reference[];
   loopDevices: { name: string; path: string }[];
   complete: boolean;
   /** A deadline ended it. Unlike a lack of permission, that may be different next time. */
@@ -51,7 +53,14 @@ interface Survey {
 
 export const SCAN_TIMEOUT_MS = 10_000;
 // In the order of References::Kind in native/proc/process.h.
-const KINDS = ['open file', 'working directory', 'root directory', 'executable', 'mapped file'];
+const KINDS = [
+  'open file',
+  'working directory',
+  'root directory',
+  'executable',
+  'mapped file',
+  'open device',
+];
 
 export const withoutDeleted = (path: string): string => path.replace(/ \(deleted\)$/, '');
 
@@ -90,6 +99,7 @@ function arrange(survey: Survey, loopDevices: Scan['loopDevices'] | null): Scan 
     views: [...views.values()],
     referencesByMount: new Map(),
     strays: [],
+    openDevices: [],
     loopDevices: (loopDevices ?? []).map(({ name, path }) => ({
       name,
       path: withoutDeleted(path),
@@ -107,8 +117,9 @@ function arrange(survey: Survey, loopDevices: Scan['loopDevices'] | null): Scan 
       const number = numbers[2 * i + 1] ?? 0;
       const reference: Reference = { pid, how, path: withoutDeleted(text) };
       if (how === 'open file') reference.mountId = number;
-      if (how === 'mapped file') reference.device = number;
-      file(scan, reference, table);
+      if (how === 'mapped file' || how === 'open device') reference.device = number;
+      if (how === 'open device') scan.openDevices.push(reference);
+      else file(scan, reference, table);
     }
   }
   return scan;
