@@ -1,6 +1,8 @@
 /** Unstaging, and the proof that a device is safe to detach. */
 import { detachLoop } from '../mount/block-steps.js';
 import { ignoring } from '../mount/errors.js';
+import type { Place } from '../mount/place.js';
+import { removeEmpty } from '../mount/steps.js';
 import { isBlockBacked } from '../mount/table/entry.js';
 import { PLUGINS, QUARANTINE } from '../spec/layout.js';
 import { VolumeError } from '../spec/volume-error.js';
@@ -14,7 +16,7 @@ import { Disk } from './disk.js';
 import { loopStatusOf } from './loop.js';
 import { HOLDING_FORMAT, type HeldDevice } from './records.js';
 import { POLL_MS, type BlockContext } from './request.js';
-import { findNode } from './sysfs.js';
+import { describeDevice, findNode } from './sysfs.js';
 
 async function tryToRelease(area: StagingArea, device: HeldDevice): Promise<boolean> {
   const { namespace } = area.root;
@@ -27,8 +29,15 @@ async function tryToRelease(area: StagingArea, device: HeldDevice): Promise<bool
   if (!device.isOurLoop) return withDisk(isUnclaimed);
 
   // Loop devices are machine-wide, and this number may be someone else's by now.
-  const isGone = async (disk: Disk): Promise<boolean> =>
-    (await loopStatusOf(disk))?.label !== area.loopLabel;
+  const isGone = async (disk: Disk): Promise<boolean> => {
+    try {
+      return (await loopStatusOf(disk))?.label !== area.loopLabel;
+    } catch (error) {
+      // The kernel gives no label unless it can stat the image, whose own disk may have failed.
+      if (!device.sequence) throw error;
+      return (await describeDevice(namespace, device))?.sequence !== device.sequence;
+    }
+  };
   await withDisk(async (disk) => {
     if (!(await isGone(disk))) await disk.place.run([detachLoop]);
     return true;
@@ -46,6 +55,13 @@ async function releaseDevices(area: StagingArea, wasRaw: boolean): Promise<void>
     if (await passesSoon(isFree)) continue;
     const subject = `${area.name.id} (${device.path}) is not safe to detach`;
     throw await explainBusy(namespace, device, subject);
+  }
+}
+
+/** Those of a longer spelling, which the next start would take for devices. */
+async function removeEmptyParents(directory: Place, top: Place): Promise<void> {
+  for (let at = directory.parent; at.path !== top.path; at = at.parent) {
+    await at.parent.run([removeEmpty(at.name)]).catch(ignoring('ENOTEMPTY', 'ENOENT'));
   }
 }
 
@@ -73,8 +89,9 @@ export async function unstage(area: StagingArea, context: BlockContext): Promise
     notify: context.notify,
     signal: context.signal,
   };
+  const directories = await area.directories();
   const sites: Site[] = [
-    ...(await area.directories()).map((place) => ({ place, depth: 0 })),
+    ...directories.map((place) => ({ place, depth: 0 })),
     { place: rawDirectory, depth: 1 },
   ].map((site) => ({ ...site, boundary: site.place, contents: 'kept' }));
   const forEachSite = async (act: typeof tearDown): Promise<void> => {
@@ -89,6 +106,7 @@ export async function unstage(area: StagingArea, context: BlockContext): Promise
   const wasRaw = (await rawDirectory.run([]).catch(ignoring('ENOENT'))) !== undefined;
   await releaseDevices(area, wasRaw);
   await forEachSite(tearDown);
+  for (const directory of directories) await removeEmptyParents(directory, area.directory.parent);
   const wasHeld = (await readRecord(HOLDING_FORMAT, area.holdingFile)) !== undefined;
   await removeRecord(area.holdingFile);
   return wasHeld;

@@ -6,20 +6,19 @@ import { VolumeError } from '../spec/volume-error.js';
 import { READ_ONLY_NODE, WRITABLE_NODE, type Staging, type StagingArea } from './area.js';
 import type { Disk } from './disk.js';
 import { recordUse, type Candidate } from './format.js';
-import { attachLoop, loopStatusOf } from './loop.js';
+import { attachLoop } from './loop.js';
 import { refuseReadOnlyDevice } from './stage-filesystem.js';
 import { isSameDevice } from './sysfs.js';
 
 /** A node can be bound only on a file. */
 export async function makeMountFile(file: Place, directoryMode: number): Promise<void> {
   const create = steps.writeFile(file.name, new Uint8Array(), { mode: 0o600 });
-  await file.parent.run([steps.tolerating(create, 'EEXIST')], { create: directoryMode });
+  // EXDEV: it exists, and has a mount on it.
+  await file.parent.run([steps.tolerating(create, 'EEXIST', 'EXDEV')], { create: directoryMode });
 }
 
 async function bindNode(area: StagingArea, disk: Disk, name: string): Promise<Staging> {
   const target = area.rawDirectory.child(name);
-  // No filesystem will hold it open. It is on record, so it can't be forgotten.
-  if ((await loopStatusOf(disk))?.label === area.loopLabel) await disk.place.run([keepLoop]);
   let staging = await area.stagingAt(target);
   if (!staging) {
     await makeMountFile(target, area.directoryMode);
@@ -31,10 +30,16 @@ async function bindNode(area: StagingArea, disk: Disk, name: string): Promise<St
   throw new VolumeError('WrongDevice', `${target.path} does not hold ${disk.path}`);
 }
 
-export async function stageRaw(area: StagingArea, candidate: Candidate): Promise<Staging> {
+export async function stageRaw(
+  area: StagingArea,
+  candidate: Candidate,
+  isOurLoop: boolean,
+): Promise<Staging> {
   const { disk, request } = candidate;
   if (!request.readOnly) await refuseReadOnlyDevice(candidate);
   await recordUse(candidate.history, 'raw');
+  // No filesystem will hold it open. It is on record by now, so it can't be forgotten.
+  if (isOurLoop) await disk.place.run([keepLoop]);
   const writable = await bindNode(area, disk, WRITABLE_NODE);
   if (!request.readOnly) return writable;
 
@@ -45,6 +50,7 @@ export async function stageRaw(area: StagingArea, candidate: Candidate): Promise
   const loop = await backing.use(() => attachLoop(backing, area.loopLabel));
   return loop.use(async () => {
     await area.hold(loop.number, { path: loop.path, isOurLoop: true });
+    await loop.place.run([keepLoop]);
     return bindNode(area, loop, READ_ONLY_NODE);
   });
 }

@@ -196,12 +196,12 @@ export class Stager {
       return { busy: disk.number, subject: `${nameOf(candidate)} is in use` };
     }
     await this.#claim(area, disk);
-    const isOurLoop = (await loopStatusOf(disk))?.label === area.loopLabel;
+    const isOurLoop = image !== undefined && (await loopStatusOf(disk))?.label === area.loopLabel;
     if (found.wholeDisk) await area.hold(found.wholeDisk, { isOurLoop: false });
     await area.hold(disk.number, { path: disk.path, isOurLoop });
 
     const staging = request.isRaw
-      ? await stageRaw(area, candidate)
+      ? await stageRaw(area, candidate, isOurLoop)
       : await stageFilesystem(area, candidate, current);
     return { source: rootOf(staging), mountId: staging.mount.id, device: disk.path };
   }

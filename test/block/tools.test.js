@@ -1,0 +1,230 @@
+// mkfs, fsck and growth.
+import * as fs from 'node:fs';
+import { dirname } from 'node:path';
+import t from 'tap';
+import {
+  bind,
+  cleanUp,
+  disk,
+  eventually,
+  mountsUnder,
+  run,
+  scratch,
+  umount,
+} from '../support/index.js';
+import { PATIENCE } from '../support/manager.js';
+import {
+  checksum,
+  claim,
+  image,
+  LOOPS,
+  loopsOf,
+  MIB,
+  node,
+  poke,
+  reader,
+  tagOf,
+  user,
+  wrapTool,
+} from './helpers.js';
+
+/** Leaves a root whose record says that mkfs began, and an image on which it had all but ended. */
+async function interruptMkfs(t, fsType) {
+  const path = image(t, { sizeMiB: fsType === 'xfs' ? 320 : 32 });
+  const objects = [...claim('a', { local: { path, fsType } }), user('p')];
+  const restore = wrapTool(t, `mkfs.${fsType}`, '$real "$@"; kill -9 $$');
+  const first = await node(t);
+  // At once, so that there is no second attempt.
+  const failed = new Promise((resolve) => {
+    first.manager.on('event', ({ message }) => /was killed/.test(message) && resolve());
+  });
+  await first.manager.apply(objects);
+  await failed;
+  await first.manager.close();
+  restore();
+  await eventually(() => loopsOf(path).length === 0);
+  const resume = async () => {
+    const n = await node(t, first.root);
+    await n.manager.apply(objects);
+    return n;
+  };
+  return { path, resume };
+}
+
+const losePrimary = (path) => poke(path, 1024, Buffer.alloc(1024));
+
+function useElsewhere(t, path) {
+  const at = scratch(t);
+  run('mount', ['--no-mtab', '-o', 'loop', path, at]);
+  fs.writeFileSync(`${at}/file`, 'precious');
+  umount(at);
+}
+
+for (const [what, fsType, leave] of [
+  ['ext4', 'ext4', () => undefined],
+  ['ext4 that has only its backup superblocks', 'ext4', losePrimary],
+  ['xfs', 'xfs', (path) => poke(path, 126, [1])],
+]) {
+  t.test(`makes an interrupted ${what} again`, LOOPS, async (t) => {
+    const { path, resume } = await interruptMkfs(t, fsType);
+    leave(path);
+    const n = await resume();
+    t.match(mountsUnder((await n.ready('p')).data), [{ type: fsType }]);
+    t.equal(n.count('Formatted'), 1);
+  });
+}
+
+for (const fsType of ['ext4', 'xfs']) {
+  t.test(`keeps an interrupted ${fsType} that has been mounted since`, LOOPS, async (t) => {
+    const { path, resume } = await interruptMkfs(t, fsType);
+    useElsewhere(t, path);
+    // It resets the count of mounts.
+    if (fsType === 'ext4') run('e2fsck', ['-fp', path]);
+    const n = await resume();
+    t.equal(fs.readFileSync(`${(await n.ready('p')).data}/file`, 'utf8'), 'precious');
+  });
+}
+
+t.test('refuses one that has been mounted since, and then damaged', LOOPS, async (t) => {
+  const { path, resume } = await interruptMkfs(t, 'ext4');
+  useElsewhere(t, path);
+  losePrimary(path);
+  const before = checksum(path);
+  await (await resume()).volumeWith('p', 'FormatRefused');
+  t.equal(checksum(path), before);
+});
+
+t.test('keeps a filesystem with another UUID, though it was never mounted', LOOPS, async (t) => {
+  const { path, resume } = await interruptMkfs(t, 'ext4');
+  run('mkfs.ext4', ['-q', '-F', path]);
+  const uuid = tagOf(path, 'UUID');
+  const n = await resume();
+  await n.ready('p');
+  t.equal(tagOf(path, 'UUID'), uuid);
+  t.equal(n.count('Formatted'), 0);
+});
+
+/** A wrapper that logs its device, then waits for the test. */
+function gate(t, tool) {
+  const dir = scratch(t);
+  const wait = `while [ -d ${dir} ] && [ ! -e ${dir}/open ]; do sleep 0.05; done`;
+  wrapTool(t, tool, `for last; do :; done; echo $last >>${dir}/log; ${wait}; exec $real "$@"`);
+  return {
+    started: () => fs.readFileSync(`${dir}/log`, 'utf8').trim().split('\n'),
+    open: () => fs.writeFileSync(`${dir}/open`, ''),
+  };
+}
+
+t.test('runs four of mkfs at once, by descriptor, and delays no other volume', LOOPS, async (t) => {
+  const names = ['a', 'b', 'c', 'd', 'e', 'f'];
+  const objects = names.flatMap((name) => [
+    ...claim(name, { local: { path: image(t, { sizeMiB: 8 }) } }),
+    user(name, name),
+  ]);
+  const formatted = image(t, { type: 'ext4' });
+  const mkfs = gate(t, 'mkfs.ext4');
+  const n = await node(t, undefined, { concurrency: 2 });
+  await n.manager.apply(objects);
+  const waiting = () => names.filter((name) => /waits/.test(n.statusOf(name).volumes[0].message));
+  await eventually(() => waiting().length === 2 && mkfs.started().length === 4, PATIENCE);
+  await n.up(claim('z', { local: { path: formatted } }), reader('z', 'z'));
+  t.same(mkfs.started(), Array(4).fill('/proc/self/fd/3'));
+  mkfs.open();
+  await n.manager.settled(PATIENCE);
+  t.equal(n.count('Formatted'), 6);
+});
+
+t.test('waits for a mkfs that has outlived its manager', LOOPS, async (t) => {
+  const objects = [...claim('a', { local: { path: image(t) } }), user('p')];
+  const mkfs = gate(t, 'mkfs.ext4');
+  const first = await node(t);
+  await first.manager.apply(objects);
+  await eventually(() => mkfs.started(), PATIENCE);
+  await first.manager.close();
+
+  const n = await node(t, first.root);
+  await n.manager.apply(objects);
+  t.match((await n.volumeWith('p', 'DeviceBusy')).message, /held by/);
+  t.equal(mkfs.started().length, 1);
+  mkfs.open();
+  await n.ready('p');
+});
+
+t.test('names a missing tool', LOOPS, async (t) => {
+  const path = image(t, { sizeMiB: 320 });
+  const tool = fs.realpathSync(run('sh', ['-c', 'command -v mkfs.xfs']).trim());
+  const others = scratch(t);
+  fs.copyFileSync(`${dirname(tool)}/blkid`, `${others}/blkid`);
+  const n = await node(t);
+  bind(others, dirname(tool));
+  const restore = cleanUp(t, () => umount(dirname(tool), { lazy: true }));
+  await n.manager.apply([...claim('a', { local: { path, fsType: 'xfs' } }), user('p')]);
+  t.match((await n.volumeWith('p', 'ToolMissing')).message, /mkfs\.xfs .*xfsprogs/);
+  restore();
+  await n.ready('p');
+});
+
+for (const [status, reason] of [
+  [1],
+  [3],
+  [4, 'HasFilesystemErrors'],
+  [12, 'HasFilesystemErrors'],
+  [8, 'CheckFailed'],
+  [33, 'CheckFailed'],
+]) {
+  t.test(`fsck's status ${status} ${reason ? 'stops' : 'allows'} the mount`, LOOPS, async (t) => {
+    const path = image(t, { type: 'ext4' });
+    wrapTool(t, 'fsck.ext4', `exit ${status}`);
+    const n = await node(t);
+    await n.manager.apply([...claim('a', { local: { path } }), user('p')]);
+    await (reason ? n.volumeWith('p', reason) : n.ready('p'));
+    t.equal(mountsUnder(n.root).length, reason ? 0 : 2);
+    t.equal(n.count('FilesystemRepaired'), reason ? 0 : 1);
+  });
+}
+
+t.test('a real fsck stops a filesystem whose root directory is gone', LOOPS, async (t) => {
+  const path = image(t, { type: 'ext4' });
+  for (const command of ['clri <2>', 'ssv state 2']) run('debugfs', ['-w', '-R', command, path]);
+  const n = await node(t);
+  await n.manager.apply([...claim('a', { local: { path } }), user('p')]);
+  t.match(await n.volumeWith('p', 'HasFilesystemErrors'), {
+    phase: 'failed',
+    message: /Root inode/,
+  });
+  t.same(mountsUnder(n.root), []);
+});
+
+const capacityOf = (path) => fs.statfsSync(path).blocks * fs.statfsSync(path).bsize;
+
+for (const [fsType, sizeMiB] of [
+  ['ext4', 32],
+  ['xfs', 320],
+]) {
+  t.test(`${fsType} grows with its image`, LOOPS, async (t) => {
+    const path = image(t, { sizeMiB });
+    const n = await node(t);
+    const { data } = await n.up(claim('a', { local: { path, fsType } }), user('p'));
+    fs.writeFileSync(`${data}/file`, 'kept');
+    const before = capacityOf(data);
+    await n.down('p');
+    await n.released('pv-a');
+    fs.truncateSync(path, 3 * sizeMiB * MIB);
+    const grown = (await n.up(user('q'))).data;
+    t.ok(capacityOf(grown) > 2.5 * before);
+    t.equal(fs.readFileSync(`${grown}/file`, 'utf8'), 'kept');
+    await n.up(user('r'));
+    t.equal(n.count('FileSystemResizeSuccessful'), 1);
+    t.same(n.warnings(), []);
+  });
+}
+
+t.test('a cloned xfs mounts beside its origin', LOOPS, async (t) => {
+  const origin = disk(t, { type: 'xfs' });
+  const path = image(t);
+  run('cp', ['--sparse=always', origin.image, path]);
+  origin.mount(scratch(t));
+  const n = await node(t);
+  const { data } = await n.up(claim('a', { local: { path, fsType: 'xfs' } }), user('p'));
+  t.match(mountsUnder(data), [{ type: 'xfs' }]);
+});
