@@ -16,5 +16,15 @@ target_compile_definitions(mountwarden PRIVATE NAPI_VERSION=8 NAPI_CPP_EXCEPTION
 target_compile_options(mountwarden PRIVATE -Wall -Wextra -Wshadow)
 
 # nodelete: a stuck thread may outlive the Worker that loaded the addon, and must keep its code.
-target_link_options(mountwarden PRIVATE -pthread -static-libstdc++ -static-libgcc
+target_link_options(mountwarden PRIVATE -pthread
   "LINKER:-z,nodelete" "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/native/exports.map")
+
+# For scripts/sanitize.js. A sanitizer intercepts the shared C++ runtime, not a static one.
+set(SANITIZE "" CACHE STRING "The value of -fsanitize")
+if(SANITIZE)
+  target_compile_options(mountwarden PRIVATE
+    -fsanitize=${SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -O1 -g1)
+  target_link_options(mountwarden PRIVATE -fsanitize=${SANITIZE})
+else()
+  target_link_options(mountwarden PRIVATE -static-libstdc++ -static-libgcc)
+endif()
