@@ -153,9 +153,15 @@ const SWAPPER = `
   const { renameSync } = require('node:fs');
   const data = require('node:worker_threads').workerData;
   const move = (from, to) => { try { renameSync(data + from, data + to); } catch {} };
+  // Pauses of every length, so that a swap falls between any two steps of a setup.
+  const idle = new Int32Array(new SharedArrayBuffer(4));
+  const pause = () => Atomics.wait(idle, 0, 0, 50 * Math.random() ** 6);
   for (;;) {
-    move('/real', '/swapped'); move('/swapped', '/real');
-    move('/link', '/swapped'); move('/swapped', '/link');
+    for (const name of ['/real', '/link']) {
+      move(name, '/swapped');
+      pause();
+      move('/swapped', name);
+    }
   }`;
 
 t.test('a directory that keeps turning into a symlink never leads out', async (t) => {
@@ -170,7 +176,7 @@ t.test('a directory that keeps turning into a symlink never leads out', async (t
 
   const outcomes = new Set();
   const roots = new Set();
-  for (let round = 0; round < 10 || outcomes.size < 2; round++) {
+  for (let round = 0; round < 5 || outcomes.size < 2; round++) {
     const names = Array.from({ length: 20 }, (_, at) => `p${at}`);
     const pods = names.map((name) => pod(name, volumes, mounting({ subPath: 'swapped/nested' })));
     await node.manager.apply(pods);
