@@ -28,6 +28,8 @@ uint64_t numberAfter(std::string_view text, std::string_view label, int base) {
   return at == std::string_view::npos ? 0 : numberAt(text.substr(at + label.size()), base);
 }
 
+uint64_t deviceNumber(uint64_t major, uint64_t minor) { return major << 20U | minor; }
+
 // maps escapes newlines and nothing else.
 std::string withNewlines(std::string_view escaped) {
   std::string path(escaped);
@@ -104,15 +106,25 @@ std::optional<ProcessStatus> statusOfProcess(ProcReader& proc, const std::string
   return status;
 }
 
-void References::add(Kind kind, std::string_view path, uint64_t number) {
+void References::add(Kind kind, std::string_view path, uint64_t mountId, uint64_t device) {
   paths_.append(path).push_back('\0');
   numbers_.push_back(kind);
-  numbers_.push_back(static_cast<double>(number));
+  numbers_.push_back(static_cast<double>(mountId));
+  numbers_.push_back(static_cast<double>(device));
+}
+
+// The path of a file on a detached mount says nothing. What the kernel has cached of it does.
+void References::addDirectory(Kind kind, const std::string& link) {
+  const auto path = proc_.link(link);
+  if (!path) return;
+  struct statx status;
+  if (statAt(procDirectory(), link.c_str(), 0, 0, status) < 0) return add(kind, *path);
+  add(kind, *path, status.stx_mnt_id, deviceNumber(status.stx_dev_major, status.stx_dev_minor));
 }
 
 void References::addDirectories(const std::string& task) {
-  if (const auto path = proc_.link(task + "/cwd")) add(kWorkingDirectory, *path);
-  if (const auto path = proc_.link(task + "/root")) add(kRootDirectory, *path);
+  addDirectory(kWorkingDirectory, task + "/cwd");
+  addDirectory(kRootDirectory, task + "/root");
 }
 
 void References::addOpenFiles(const std::string& task, bool skipsPathHandles) {
@@ -124,12 +136,13 @@ void References::addOpenFiles(const std::string& task, bool skipsPathHandles) {
     if (!path || !(path->empty() || path->starts_with('/'))) continue;
     const auto info = proc_.file(infos + fd);
     if (!info || (skipsPathHandles && (numberAfter(*info, "flags:\t", 8) & O_PATH) != 0)) continue;
-    add(kOpenFile, *path, numberAfter(*info, "mnt_id:\t", 10));
-    // A container's runtime makes a node of its own, so only the number says which device it is.
     struct statx status;
-    if (statAt(procDirectory(), (links + fd).c_str(), 0, 0, status) == 0 &&
-        S_ISBLK(status.stx_mode)) {
-      add(kOpenDevice, *path, uint64_t{status.stx_rdev_major} << 20U | status.stx_rdev_minor);
+    const bool isKnown = statAt(procDirectory(), (links + fd).c_str(), 0, 0, status) == 0;
+    add(kOpenFile, *path, numberAfter(*info, "mnt_id:\t", 10),
+        isKnown ? deviceNumber(status.stx_dev_major, status.stx_dev_minor) : 0);
+    // A container's runtime makes a node of its own, so only the number says which device it is.
+    if (isKnown && S_ISBLK(status.stx_mode)) {
+      add(kOpenDevice, *path, 0, deviceNumber(status.stx_rdev_major, status.stx_rdev_minor));
     }
   }
 }
@@ -147,7 +160,7 @@ void References::addMemory(const std::string& task) {
     line.remove_prefix(std::min(line.find_first_not_of("0123456789 "), line.size()));
     if (!line.starts_with('/') || line == previous) continue;
     previous = line;
-    add(kMappedFile, withNewlines(line), major << 20U | minor);
+    add(kMappedFile, withNewlines(line), 0, deviceNumber(major, minor));
   }
 }
 

@@ -56,8 +56,9 @@ class References {
     kMappedFile,
     kOpenDevice
   };
-  // `number` is an open file's mount id, or a mapped file's device.
-  void add(Kind kind, std::string_view path, uint64_t number = 0);
+  // 0 stands for a mount id or a device that is not known.
+  void add(Kind kind, std::string_view path, uint64_t mountId = 0, uint64_t device = 0);
+  void addDirectory(Kind kind, const std::string& link);
 
   ProcReader& proc_;
   std::string paths_;

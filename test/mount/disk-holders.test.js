@@ -3,6 +3,7 @@ import t from 'tap';
 import {
   bind,
   disk,
+  holdCwd,
   holdInContainer,
   holdMapping,
   holdNamespaceCopy,
@@ -60,18 +61,24 @@ for (const type of ['ext4', 'btrfs']) {
   });
 }
 
-t.test('suspects an open file on a mount that it never saw', LOOP, async (t) => {
-  const path = `${scratch(t)}/disk`;
-  const { device } = disk(t, { at: path });
-  const { pid } = await holdOpenFile(t, `${path}/file`, { write: true });
-  umount(path, { lazy: true });
-  const latecomer = new Namespace(null);
-  t.teardown(() => latecomer.release());
-  t.same(
-    (await usersOf(device, latecomer)).filter(([each]) => each === pid),
-    [[pid, 'open file', '?']],
-  );
-});
+for (const [type, doubt] of [
+  ['ext4', []],
+  ['btrfs', ['?']],
+]) {
+  t.test(`finds the users of a ${type} mount that it never saw`, LOOP, async (t) => {
+    const path = `${scratch(t)}/disk`;
+    const { device } = disk(t, { type, at: path });
+    const reader = await holdOpenFile(t, `${path}/file`, { write: true });
+    const sitter = await holdCwd(t, path);
+    umount(path, { lazy: true });
+    const latecomer = new Namespace(null);
+    t.teardown(() => latecomer.release());
+    const users = await usersOf(device, latecomer);
+    const foundAs = ({ pid }) => users.filter(([each]) => each === pid).map(([, ...rest]) => rest);
+    t.same(foundAs(reader), [['open file', ...doubt]]);
+    t.same(foundAs(sitter), [['working directory', ...doubt]]);
+  });
+}
 
 t.test('finds a device that is opened raw, through a bind too', LOOP, async (t) => {
   const { device } = disk(t, { type: 'blank' });

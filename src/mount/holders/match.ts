@@ -142,7 +142,7 @@ const INTERNAL = /^\/(?:memfd:|dmabuf:|SYSV|secretmem|anon_hugepage|\[|dev\/)/;
 
 /**
  * `nodes` are the device's paths under /dev. `departed` are mounts of any disk that have left our
- * table: an open file shows only its mount's id, so they tell which device that was.
+ * table: a file on btrfs doesn't show its disk's number, so they tell which disk that was.
  */
 export function holdersOfDevice(
   scan: Scan,
@@ -176,8 +176,12 @@ export function holdersOfDevice(
   found.push(...stackedOn(scan, isHeld));
   if (found.length > 0) return found;
 
-  const isUnexplained = ({ mountId, path }: Reference): boolean =>
-    mountId !== undefined && !departed.has(mountId) && !INTERNAL.test(path);
+  // A file with a disk's number has been judged by that. One on btrfs has an anonymous number.
+  const isUnexplained = (stray: Reference): boolean =>
+    stray.mountId !== undefined &&
+    (stray.device ?? 0) < deviceOf({ major: 1, minor: 0 }) &&
+    !departed.has(stray.mountId) &&
+    !INTERNAL.test(stray.path);
   return scan.strays
     .filter(isUnexplained)
     .map((stray) => ({ ...toFinding(stray), unconfirmed: true }));

@@ -21,9 +21,9 @@ export interface Reference {
   pid: number;
   how: Hold;
   path: string;
-  /** Known for an open file. */
+  /** Known for an open file and a directory. */
   mountId?: number;
-  /** Known for a mapped file and an open device. */
+  /** Its filesystem's or, for an open device, the device itself. */
   device?: number;
 }
 
@@ -113,11 +113,11 @@ function arrange(survey: Survey, loopDevices: Scan['loopDevices'] | null): Scan 
   for (const { pid, namespace, paths, numbers } of survey.tasks) {
     const table = views.get(namespace)?.table;
     for (const [i, text] of paths.split('\0').slice(0, -1).entries()) {
-      const how = KINDS[numbers[2 * i] ?? 0] as Hold;
-      const number = numbers[2 * i + 1] ?? 0;
+      const how = KINDS[numbers[3 * i] ?? 0] as Hold;
+      const [mountId, device] = [numbers[3 * i + 1], numbers[3 * i + 2]];
       const reference: Reference = { pid, how, path: withoutDeleted(text) };
-      if (how === 'open file') reference.mountId = number;
-      if (how === 'mapped file' || how === 'open device') reference.device = number;
+      if (mountId) reference.mountId = mountId;
+      if (device) reference.device = device;
       if (how === 'open device') scan.openDevices.push(reference);
       else file(scan, reference, table);
     }
