@@ -72,15 +72,22 @@ async function withoutLinks(volume: Place, subPath: SubPath): Promise<string> {
 
 /** Missing directories get the mode of the volume's root, as the kubelet gives them. */
 async function findSource(volume: Place, subPath: SubPath): Promise<[Place, Status]> {
-  const plain = volume.across(namesOf(subPath.path).join('/'));
-  const found = await plain.run([steps.stat()]).catch(ignoring('ELOOP', 'ENOENT'));
-  if (found) return [plain, found[0]];
-
-  const path = await withoutLinks(volume, subPath);
-  const [{ mode }] = await volume.run([steps.stat()]);
+  let path = namesOf(subPath.path).join('/');
+  let guarded = volume.isolatedIfFuse(path);
+  try {
+    const source = guarded.across(path);
+    return [source, (await source.run([steps.stat()]))[0]];
+  } catch (error) {
+    if (!hasCode(error, 'ELOOP', 'ENOENT')) throw error;
+    if (error.code === 'ELOOP') {
+      path = await withoutLinks(guarded, subPath);
+      guarded = volume.isolatedIfFuse(path);
+    }
+  }
+  const [{ mode }] = await volume.isolatedIfFuse().run([steps.stat()]);
   const enter = steps.enter(path, { crossMounts: true, create: mode & 0o7777 });
-  const [, status] = await volume.run([enter, steps.stat()]);
-  return [volume.across(path), status];
+  const [, status] = await guarded.run([enter, steps.stat()]);
+  return [guarded.across(path), status];
 }
 
 /** Leaves a mount point of the source's kind, and gives what is on top of it. */
@@ -104,7 +111,7 @@ async function bindOne(site: VolumeSite, volume: Place, subPath: SubPath): Promi
   const { container, mountIndex, readOnly } = subPath;
   const target = site.podDirectory.child(subPathTarget(site.directory, container, mountIndex));
   try {
-    const [source, status] = await findSource(volume.isolatedIfFuse(subPath.path), subPath);
+    const [source, status] = await findSource(volume, subPath);
     const top = await prepareTarget(site, target, status);
     const mountId = await ensureBindAt(site, { source, target, top, readOnly });
     return { path: target.path, mountId };
