@@ -30,7 +30,7 @@ class Survey {
         pids_(proc_.numbersIn(".")) {
     // kthreadd shows only in the first pid namespace, and only to those whom hidepid lets see all.
     const auto second = statusOfProcess(proc_, "2");
-    if (!second || !second->isKernelThread) proc_.noteGap();
+    seesAllPids_ = second && second->isKernelThread;
   }
 
   void visitOtherNamespaces() {
@@ -71,6 +71,7 @@ class Survey {
     record.emplace_back("views", std::move(views_));
     record.emplace_back("tasks", std::move(tasks_));
     record.emplace_back("hasGaps", !proc_.isComplete());
+    record.emplace_back("seesAllPids", seesAllPids_);
     record.emplace_back("isCutShort", next_ < pids_.size());
     return record;
   }
@@ -147,6 +148,7 @@ class Survey {
   const std::string here_;  // The namespace of this pool.
   const std::string home_;  // That of the process.
   const std::vector<std::string> pids_;
+  bool seesAllPids_ = false;
   size_t next_ = 0;
   std::set<std::string> settled_;
   Value::List views_;

@@ -7,7 +7,7 @@ import { Place } from '../mount/place.js';
 import * as steps from '../mount/steps.js';
 import { isTemporaryName, readRecord, writeRecord, type RecordFormat } from './record.js';
 
-const MARK = 'mountwarden-root.json';
+export const MARK = 'mountwarden-root.json';
 const LOCK = 'mountwarden.lock';
 const OWNER = 'mountwarden.pid';
 

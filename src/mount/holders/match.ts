@@ -68,7 +68,7 @@ function layersOf(overlay: MountEntry): string[] {
 }
 
 /** Overlays and loop devices hold files with no process. The kernel gives only their paths. */
-function stackedOn(scan: Scan, isHeld: (path: string) => boolean): Finding[] {
+export function stackedOn(scan: Scan, isHeld: (path: string) => boolean): Finding[] {
   const overlays = new Map<number, Finding>();
   // Our table comes first, so an overlay goes by the name that it has there.
   for (const mount of scan.views.flatMap(({ table }) => table.entries)) {

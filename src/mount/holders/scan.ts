@@ -37,6 +37,8 @@ export interface Scan {
   /** Open block devices. Each is among the open files too. */
   openDevices: Reference[];
   loopDevices: { name: string; path: string }[];
+  /** Every process that /proc shows was read. In a pid namespace, that is short of `complete`. */
+  hasReadAll: boolean;
   complete: boolean;
   /** A deadline ended it. Unlike a lack of permission, that may be different next time. */
   isCutShort: boolean;
@@ -48,6 +50,7 @@ interface Survey {
   views: { namespace: string; pid: number; root: string; table: PackedTable }[];
   tasks: { pid: number; namespace: string; paths: string; numbers: Float64Array }[];
   hasGaps: boolean;
+  seesAllPids?: boolean;
   isCutShort: boolean;
 }
 
@@ -94,6 +97,7 @@ function viewsOf({ views, here, home }: Survey): Map<string, View> {
 
 function arrange(survey: Survey, loopDevices: Scan['loopDevices'] | null): Scan {
   const views = viewsOf(survey);
+  const hasReadAll = !survey.hasGaps && !survey.isCutShort;
   const scan: Scan = {
     table: views.get(survey.here)?.table ?? new MountTable(),
     views: [...views.values()],
@@ -104,7 +108,8 @@ function arrange(survey: Survey, loopDevices: Scan['loopDevices'] | null): Scan 
       name,
       path: withoutDeleted(path),
     })),
-    complete: !survey.hasGaps && !survey.isCutShort && loopDevices !== null,
+    hasReadAll,
+    complete: hasReadAll && survey.seesAllPids === true && loopDevices !== null,
     isCutShort: survey.isCutShort,
   };
   for (const { table } of scan.views) {
