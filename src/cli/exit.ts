@@ -8,7 +8,13 @@ export class UsageError extends Error {
   readonly code = 'BadUsage';
 }
 
-const BAD_INPUT = new Set<unknown>(['BadUsage', 'InvalidManifest', 'InvalidRoot', 'ForeignRoot']);
+const BAD_INPUT = new Set<unknown>([
+  'BadUsage',
+  'InvalidManifest',
+  'InvalidRoot',
+  'ForeignRoot',
+  'OwnedByFolder',
+]);
 const FINAL_FLUSH_MS = 1000;
 
 // Importing node:fs would load its streams and promises too, which `check` has no time for.

@@ -14,6 +14,7 @@ import { Claims } from './claims.js';
 import { DesiredState } from './desired-state.js';
 import { Devices, type StagedDevice, type StageRequest } from './devices.js';
 import { DriftWatch } from './drift.js';
+import { intercepted, type Interceptor } from './intercept.js';
 import { keptBy, type Keep } from './keep.js';
 import { checkManagerOptions, type VolumeManagerOptions } from './options.js';
 import { PluginRegistry } from './plugin-registry.js';
@@ -52,7 +53,11 @@ export class Engine {
   #closing: Promise<void> | undefined;
 
   /** The engine takes over `namespace`, if one is given, and releases it. */
-  static async open(options: VolumeManagerOptions, given?: Namespace): Promise<Engine> {
+  static async open(
+    options: VolumeManagerOptions,
+    given?: Namespace,
+    around?: Interceptor,
+  ): Promise<Engine> {
     checkManagerOptions(options);
     const plugins = new PluginRegistry(builtInPlugins(options), options.plugins);
     const namespace = given ?? Namespace.acquire(options.mountNamespace);
@@ -73,6 +78,7 @@ export class Engine {
         root,
         plugins,
         parentMode,
+        around,
         claims: await Claims.open(root.place),
       });
       await engine.#recover();
@@ -90,7 +96,13 @@ export class Engine {
 
   private constructor(
     options: VolumeManagerOptions,
-    parts: { root: Root; plugins: PluginRegistry; parentMode: number; claims: Claims },
+    parts: {
+      root: Root;
+      plugins: PluginRegistry;
+      parentMode: number;
+      claims: Claims;
+      around: Interceptor | undefined;
+    },
   ) {
     const { root, plugins, parentMode, claims } = parts;
     const { namespace } = root.place;
@@ -107,14 +119,14 @@ export class Engine {
       onDiskChange: () => this.reconciler.wakeDevices(),
       onStagingLost: (device, message) => this.reconciler.noteDeviceDrift(device, message),
     });
-    this.reconciler = new Reconciler({
-      pods: new NodePodOperations({
-        ...workspace,
-        claims,
-        devices: this.#devices,
-        onDrift: (uid, volume, message) => this.reconciler.noteDrift(uid, volume, message),
-      }),
+    const pods = new NodePodOperations({
+      ...workspace,
+      claims,
       devices: this.#devices,
+      onDrift: (uid, volume, message) => this.reconciler.noteDrift(uid, volume, message),
+    });
+    this.reconciler = new Reconciler({
+      ...intercepted({ pods, devices: this.#devices }, parts.around),
       clock: systemClock,
       concurrency: options.concurrency ?? DEFAULT_CONCURRENCY,
       detachAfterMs: options.detachAfterMs ?? DEFAULT_DETACH_AFTER_MS,

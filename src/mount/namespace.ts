@@ -7,7 +7,7 @@ import { MountIndex } from './table/mount-index.js';
 
 export type { RunOptions, WaitOptions } from './native/dispatch.js';
 
-const MAX_THREADS = Number(process.env['MOUNTWARDEN_MAX_THREADS'] || 512);
+export const MAX_THREADS = Number(process.env['MOUNTWARDEN_MAX_THREADS'] || 512);
 if (!Number.isSafeInteger(MAX_THREADS) || MAX_THREADS < 1) {
   throw new RangeError('MOUNTWARDEN_MAX_THREADS must be a whole number above 0');
 }

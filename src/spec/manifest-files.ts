@@ -49,7 +49,11 @@ export async function listManifestFiles(folder: string): Promise<string[]> {
 
 /** Reads one regular file, through symlinks. A dangling one is an error, not an absent file. */
 export async function readManifestFile(path: string): Promise<Manifest> {
-  return parseManifest(await explained(path, readRegularFile(path)), path);
+  return parseManifest(await readManifestBytes(path), path);
+}
+
+export function readManifestBytes(path: string): Promise<Uint8Array> {
+  return explained(path, readRegularFile(path));
 }
 
 /** Joins the results of `readManifestFile`, and refuses an object or a uid that is there twice. */

@@ -18,13 +18,13 @@ export async function mounts(under: string | undefined, options: QueryOptions): 
     complain(`nothing is mounted at or below ${printable(under ?? '/')}`);
   else {
     printTable(
-      ['TARGET', 'SOURCE', 'TYPE', 'PROPAGATION', 'OPTIONS'],
+      ['TARGET', 'TYPE', 'PROPAGATION', 'OPTIONS', 'SOURCE'],
       entries.map((entry) => [
         entry.target,
-        sourceOf(entry),
         entry.type,
         entry.propagation.join(',') || 'private',
         entry.options.join(','),
+        sourceOf(entry),
       ]),
     );
   }

@@ -1,31 +1,29 @@
-import { resolve } from 'node:path';
 import { convergeOnce } from '../../daemon/once.js';
-import { Engine } from '../../manager/engine.js';
+import { openEngine, type EngineSettings } from '../../daemon/open-engine.js';
 import { createLogger, type LogOptions } from '../../service/logger.js';
 import { stopSignal } from '../../service/signals.js';
-import type { RootOptions } from '../define.js';
 import { formatDuration } from '../duration.js';
 import { EXIT, UsageError } from '../exit.js';
 import { complain, print, printJson, printable } from '../output.js';
 import { printDevices, printVolumes, waitsOf } from '../status-view.js';
 
-export interface RunOptions extends RootOptions, LogOptions {
+export interface RunOptions extends EngineSettings, LogOptions {
   manifests?: string | undefined;
   once?: boolean | undefined;
   json?: boolean | undefined;
   timeout: number;
-  detachAfter: number;
-  hostPropagation: 'auto' | 'require' | 'ignore';
-  allowNonRoot?: boolean | undefined;
-  concurrency?: number | undefined;
   metricsAddress?: string | undefined;
 }
+
+/** path.resolve would take `link/..` as text, which is not where the kernel looks. */
+const absolute = (path: string): string =>
+  path.startsWith('/') ? path : `${process.cwd()}/${path}`;
 
 async function readInput(path: string) {
   const { readManifests } = await import('../../spec/manifest-files.js');
   const { objects, skipped } = await readManifests(path);
   for (const note of skipped) complain(printable(note));
-  return { path: path === '-' ? path : resolve(path), objects };
+  return { path: path === '-' ? path : absolute(path), objects };
 }
 
 async function runOnce(options: RunOptions): Promise<number> {
@@ -34,15 +32,7 @@ async function runOnce(options: RunOptions): Promise<number> {
     options.manifests === undefined ? undefined : await readInput(options.manifests);
   const logger = await createLogger({ ...options, logLevel: options.logLevel ?? 'warn' });
   const signal = stopSignal(logger);
-  const { root, mountNamespace, allowNonRoot, concurrency, detachAfter: detachAfterMs } = options;
-  const engine = await Engine.open({
-    root,
-    mountNamespace,
-    allowNonRoot,
-    concurrency,
-    detachAfterMs,
-    logger,
-  });
+  const engine = await openEngine(options, logger);
   const { end, status } = await convergeOnce(engine, manifests, {
     timeoutMs: options.timeout,
     signal,
@@ -68,7 +58,23 @@ async function runOnce(options: RunOptions): Promise<number> {
   return end === 'done' && status.isComplete ? EXIT.done : EXIT.failed;
 }
 
-export async function run(options: RunOptions): Promise<number> {
-  if (!options.once) throw new UsageError('run needs --once');
-  return runOnce(options);
+async function serve(options: RunOptions): Promise<number> {
+  const { manifests, metricsAddress } = options;
+  if (manifests === '-') throw new UsageError('standard input can be read only with --once');
+  const logger = await createLogger(options);
+  const stop = stopSignal(logger);
+  // There is nothing to reload, and by default the signal would end the daemon.
+  process.on('SIGHUP', () => undefined);
+  const { parseTcpAddress } = await import('../../service/health.js');
+  const { runDaemon } = await import('../../daemon/daemon.js');
+  const settings = {
+    ...options,
+    manifests: manifests === undefined ? undefined : absolute(manifests),
+    metricsAddress: metricsAddress ? parseTcpAddress(metricsAddress) : undefined,
+  };
+  await runDaemon(settings, logger, stop);
+  return EXIT.done;
 }
+
+export const run = (options: RunOptions): Promise<number> =>
+  options.once ? runOnce(options) : serve(options);

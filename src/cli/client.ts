@@ -1,0 +1,120 @@
+/** Talks to the daemon over its socket. */
+import { constants, openSync } from 'node:fs';
+import { request, type IncomingMessage } from 'node:http';
+import { createInterface } from 'node:readline';
+import { json } from 'node:stream/consumers';
+import { ApiError, SOCKET_NAME, socketPathThrough } from '../daemon/protocol.js';
+import type { VolumeEvent } from '../manager/status.js';
+import { hasCode, messageOf } from '../mount/errors.js';
+import type { RootOptions } from './define.js';
+import { UsageError } from './exit.js';
+
+/** A daemon that is stopped or frozen still accepts connections. */
+const ANSWER_MS = 60_000;
+
+async function openRoot({ root, mountNamespace }: RootOptions): Promise<number> {
+  if (mountNamespace === undefined)
+    return openSync(root, constants.O_RDONLY | constants.O_DIRECTORY);
+  if (!root.startsWith('/'))
+    throw new UsageError('the root must be absolute in another mount namespace');
+  const [{ Namespace }, { descriptorOf }, { keep, open }] = await Promise.all([
+    import('../mount/namespace.js'),
+    import('../mount/handle.js'),
+    import('../mount/steps.js'),
+  ]);
+  const [, handle] = await Namespace.acquire(mountNamespace).run([open(root), keep]);
+  held.push(handle);
+  return descriptorOf(handle);
+}
+
+/** A handle closes when it is collected. */
+const held: unknown[] = [];
+
+function explain(error: unknown, { root, mountNamespace }: RootOptions): unknown {
+  if (
+    hasCode(error, 'ENOENT', 'ECONNREFUSED', 'ENOTDIR') &&
+    error.path !== (mountNamespace ?? null)
+  ) {
+    return new Error(
+      `no daemon is running on ${root}. Start one with \`mountwarden run\`, or give its --root`,
+    );
+  }
+  if (hasCode(error, 'EACCES')) {
+    return new Error(
+      `permission denied: only the daemon's own user may use ${root}/${SOCKET_NAME}`,
+    );
+  }
+  if (hasCode(error, 'ECONNRESET', 'EPIPE'))
+    return new Error(`the daemon went away (${messageOf(error)})`);
+  return error;
+}
+
+export class Client {
+  readonly #options: RootOptions;
+  readonly #socketPath: string;
+
+  static async connect(options: RootOptions): Promise<Client> {
+    try {
+      return new Client(options, socketPathThrough(await openRoot(options)));
+    } catch (error) {
+      throw explain(error, options);
+    }
+  }
+
+  private constructor(options: RootOptions, socketPath: string) {
+    this.#options = options;
+    this.#socketPath = socketPath;
+  }
+
+  /** Throws ApiError for a refusal. `waitMs` is how long the daemon has been asked to wait. */
+  async call<Answer>(
+    method: string,
+    path: string,
+    { body, waitMs = 0 }: { body?: string; waitMs?: number } = {},
+  ): Promise<Answer> {
+    try {
+      const response = await this.#send(
+        method,
+        path,
+        body,
+        Math.min(waitMs + ANSWER_MS, 2 ** 31 - 1),
+      );
+      return (await json(response)) as Answer;
+    } catch (error) {
+      throw explain(error, this.#options);
+    }
+  }
+
+  async *events(follow: boolean): AsyncIterable<VolumeEvent> {
+    try {
+      const input = await this.#send(
+        'GET',
+        `/v1/events?follow=${follow}`,
+        undefined,
+        follow ? 0 : ANSWER_MS,
+      );
+      for await (const line of createInterface({ input })) yield JSON.parse(line) as VolumeEvent;
+    } catch (error) {
+      throw explain(error, this.#options);
+    }
+  }
+
+  async #send(
+    method: string,
+    path: string,
+    body: string | undefined,
+    timeout: number,
+  ): Promise<IncomingMessage> {
+    const response = await new Promise<IncomingMessage>((resolve, reject) => {
+      const sent = request(
+        { socketPath: this.#socketPath, method, path, timeout, agent: false },
+        resolve,
+      );
+      sent.on('timeout', () => sent.destroy(new Error('the daemon does not answer')));
+      sent.on('error', reject).end(body);
+    });
+    if (response.statusCode === 200) return response;
+    const { error } = (await json(response)) as { error: { code: string; message: string } };
+    throw new ApiError(response.statusCode ?? 500, error.code, error.message);
+  }
+}

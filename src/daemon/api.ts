@@ -1,0 +1,212 @@
+/** The HTTP API. docs/api.md describes it. */
+import type { IncomingMessage, ServerResponse } from 'node:http';
+import type { Engine } from '../manager/engine.js';
+import type { PodStatus } from '../manager/status.js';
+import { WaitError } from '../manager/waiters.js';
+import { messageOf } from '../mount/errors.js';
+import { sendText } from '../service/http.js';
+import { ManifestError } from '../spec/errors.js';
+import { objectKey, refOf, type KubeObject, type ObjectRef } from '../spec/objects.js';
+import { validateRefs } from '../spec/validate.js';
+import type { Catalog } from './catalog.js';
+import type { EventLog } from './event-log.js';
+import { parse } from './parse.js';
+import { ApiError, type ChangeReport } from './protocol.js';
+import { withBody } from './request-body.js';
+
+export interface Backend {
+  engine: Engine;
+  catalog: Catalog;
+  events: EventLog;
+}
+
+interface Call extends Backend {
+  request: IncomingMessage;
+  response: ServerResponse;
+  /** What the route's pattern captured. */
+  parts: (string | undefined)[];
+  query: URLSearchParams;
+}
+
+/** Gives the JSON to send, or undefined if it has answered by itself. */
+type Action = (call: Call) => Promise<object | undefined> | object | undefined;
+
+const WAIT_STATUS = { ETIMEDOUT: 504, PodFailed: 422, PodDeleted: 410, ManagerClosed: 503 };
+const MAX_TIMER_MS = 2 ** 31 - 1;
+
+const badRequest = (message: string): ApiError => new ApiError(400, 'BadRequest', message);
+const notFound = (ref: ObjectRef): ApiError =>
+  new ApiError(404, 'NotFound', `${objectKey(ref).replace('/', ' ')} is not found`);
+
+function oneRef(
+  kind: string | undefined,
+  namespace: string | undefined,
+  name: string | undefined,
+): ObjectRef {
+  return validateRefs({ kind, namespace, name })[0] as ObjectRef;
+}
+
+function flag(query: URLSearchParams, name: string, fallback: boolean): boolean {
+  const value = query.get(name);
+  if (value === null) return fallback;
+  if (!/^(true|false|1|0|)$/.test(value)) throw badRequest(`${name} must be true or false`);
+  return value !== 'false' && value !== '0';
+}
+
+const apply: Action = ({ request, catalog }) =>
+  withBody(request, async (body): Promise<ChangeReport> => {
+    const { objects, skipped } = await parse(body, 'the request');
+    return { objects: await catalog.apply(objects), skipped };
+  });
+
+const deleteMany: Action = ({ request, catalog }) =>
+  withBody(request, async (body): Promise<ChangeReport> => {
+    let refs: unknown;
+    try {
+      refs = JSON.parse(body.toString());
+    } catch {
+      throw badRequest('the body must be JSON: [{ "kind", "name", "namespace" }]');
+    }
+    return { objects: await catalog.delete(validateRefs(refs)), skipped: [] };
+  });
+
+const deleteOne: Action = async ({
+  catalog,
+  parts: [kind, namespace, name],
+}): Promise<ChangeReport> => ({
+  objects: await catalog.delete([oneRef(kind, namespace, name)]),
+  skipped: [],
+});
+
+const listObjects: Action = ({ engine, catalog }) => ({
+  objects: [...engine.desired.objects.values()]
+    .map(refOf)
+    .map((ref) => ({ ...ref, owner: catalog.ownerOf(ref) })),
+});
+
+/** Keys but no values, so that no secret leaves. Maps become plain objects. */
+function viewOf(object: KubeObject): unknown {
+  if ('data' in object)
+    return { kind: object.kind, metadata: object.metadata, keys: [...object.data.keys()] };
+  const plain = (key: string, value: unknown): unknown => {
+    // Mount options and variables can hold passwords.
+    if (key === 'mountOptions' || key === 'env') return undefined;
+    return value instanceof Map
+      ? Object.fromEntries(value)
+      : typeof value === 'bigint'
+        ? `${value}`
+        : value;
+  };
+  return JSON.parse(JSON.stringify(object, plain));
+}
+
+const getObject: Action = ({ engine, catalog, parts: [kind, namespace, name] }) => {
+  const ref = oneRef(kind, namespace, name);
+  const object = engine.desired.objects.get(objectKey(ref));
+  if (!object) throw notFound(ref);
+  return { owner: catalog.ownerOf(ref), object: viewOf(object) };
+};
+
+/** Of two with one name, the one that is wanted. */
+function podNamed({ engine, catalog }: Backend, ref: ObjectRef): PodStatus | undefined {
+  const pods = engine.pods.uidsOf(ref).flatMap((uid) => catalog.statusOf(uid) ?? []);
+  return pods.find(({ uid }) => engine.desired.podWithUid(uid)) ?? pods[0];
+}
+
+const getPod: Action = (call) => {
+  const ref = oneRef('Pod', call.parts[0], call.parts[1]);
+  const pod = podNamed(call, ref);
+  if (!pod) throw notFound(ref);
+  return pod;
+};
+
+const waitForPod: Action = async (call) => {
+  const { engine, query, request, response } = call;
+  const ref = oneRef('Pod', call.parts[0], call.parts[1]);
+  const until = query.get('until') ?? 'ready';
+  if (until !== 'ready' && until !== 'gone') throw badRequest('until must be ready or gone');
+  const timeout = query.get('timeoutMs');
+  if (timeout !== null && !(/^\d+$/.test(timeout) && Number(timeout) <= MAX_TIMER_MS)) {
+    throw badRequest(`timeoutMs must be a whole number up to ${MAX_TIMER_MS}`);
+  }
+  const hangUp = new AbortController();
+  response.once('close', () => hangUp.abort());
+  request.socket.setTimeout(0);
+  const wait = { signal: hangUp.signal, timeoutMs: timeout === null ? undefined : Number(timeout) };
+  try {
+    if (until === 'gone') return await engine.pods.waitUntilGone(ref, wait).then(() => ({}));
+    await engine.pods.waitUntilReady(ref, wait);
+    return getPod(call);
+  } catch (error) {
+    if (!(error instanceof WaitError)) throw error;
+    const { code, message } = error;
+    sendJson(response, WAIT_STATUS[code], { error: { code, message }, pod: podNamed(call, ref) });
+    return undefined;
+  }
+};
+
+const streamEvents: Action = ({ events, query, request, response }) => {
+  const options = { follow: flag(query, 'follow', false), history: flag(query, 'history', true) };
+  if (options.follow) request.socket.setTimeout(0);
+  response.writeHead(200, { 'content-type': 'application/x-ndjson' }).flushHeaders();
+  events.stream(response, options);
+  return undefined;
+};
+
+const ROUTES: [path: RegExp, actions: Partial<Record<string, Action>>, parameters?: string[]][] = [
+  [/^\/v1\/objects$/, { GET: listObjects, POST: apply }],
+  [/^\/v1\/objects\/([^/]+)\/(?:([^/]+)\/)?([^/]+)$/, { GET: getObject, DELETE: deleteOne }],
+  [/^\/v1\/delete$/, { POST: deleteMany }],
+  [/^\/v1\/status$/, { GET: ({ catalog }) => catalog.status() }],
+  [/^\/v1\/pods\/([^/]+)\/([^/]+)$/, { GET: getPod }],
+  [/^\/v1\/pods\/([^/]+)\/([^/]+)\/wait$/, { GET: waitForPod }, ['until', 'timeoutMs']],
+  [/^\/v1\/events$/, { GET: streamEvents }, ['follow', 'history']],
+];
+
+function sendJson(response: ServerResponse, status: number, body: object): void {
+  sendText(response, status, `${JSON.stringify(body)}\n`, 'application/json');
+}
+
+function route(
+  backend: Backend,
+  request: IncomingMessage,
+  response: ServerResponse,
+): ReturnType<Action> {
+  const [path = '', search] = (request.url ?? '').split('?', 2);
+  const query = new URLSearchParams(search);
+  for (const [pattern, actions, parameters = []] of ROUTES) {
+    const parts = pattern.exec(path)?.slice(1);
+    if (!parts) continue;
+    const action = actions[request.method ?? ''];
+    if (!action) {
+      const allowed = Object.keys(actions).join(', ');
+      response.setHeader('allow', allowed);
+      throw new ApiError(405, 'MethodNotAllowed', `${path} takes ${allowed}`);
+    }
+    // Ignoring one, such as dryRun, would do what the caller did not mean.
+    const unknown = [...query.keys()].find((name) => !parameters.includes(name));
+    if (unknown !== undefined) throw badRequest(`${path} has no parameter "${unknown}"`);
+    return action({ ...backend, request, response, parts, query });
+  }
+  throw new ApiError(404, 'NoSuchPath', `the API has no ${path}`);
+}
+
+export async function answer(
+  backend: Backend,
+  request: IncomingMessage,
+  response: ServerResponse,
+): Promise<void> {
+  try {
+    const body = await route(backend, request, response);
+    if (body) sendJson(response, 200, body);
+  } catch (error) {
+    const message = messageOf(error);
+    if (error instanceof ManifestError) {
+      sendJson(response, 400, { error: { code: error.code, message, problems: error.problems } });
+    } else if (error instanceof ApiError) {
+      sendJson(response, error.status, { error: { code: error.code, message } });
+    } else if (error instanceof WaitError) {
+      sendJson(response, WAIT_STATUS[error.code], { error: { code: error.code, message } });
+    } else sendJson(response, 500, { error: { code: 'InternalError', message } });
+  }
+}

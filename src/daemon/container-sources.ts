@@ -1,0 +1,30 @@
+import type { Work } from '../manager/resolve.js';
+import type { Namespace } from '../mount/namespace.js';
+import { resolveLeniently } from '../mount/queries.js';
+import type { MountEntry } from '../mount/table/entry.js';
+import { VolumeError } from '../spec/volume-error.js';
+
+/** Where runtimes mount a tmpfs of the container's own. */
+const SCRATCH = new Set(['/run', '/tmp', '/var/tmp', '/dev/shm']);
+
+const isContainersOwn = ({ target, type, root, propagation }: MountEntry): boolean =>
+  target === '/' ||
+  (type === 'tmpfs' &&
+    root === '/' &&
+    SCRATCH.has(target) &&
+    !propagation.some((tag) => tag.startsWith('master:')));
+
+/** Data written to such a source would go with the container, and the host has other files there. */
+export async function refuseContainerSource(namespace: Namespace, { source }: Work): Promise<void> {
+  const { hostPath, local } = source.persistentVolume?.spec ?? {};
+  const path = (source.hostPath ?? hostPath ?? local)?.path;
+  if (path === undefined) return;
+  const { mountId } = await resolveLeniently(namespace, path);
+  const mount = (await namespace.index.current()).byId(mountId);
+  if (!mount || !isContainersOwn(mount)) return;
+  throw new VolumeError(
+    'SourceInsideContainer',
+    `${path} is inside mountwarden's own container, and is not the host's. Bind it into the ` +
+      'container at the same path with rslave, or use --mount-namespace',
+  );
+}

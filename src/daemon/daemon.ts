@@ -1,0 +1,99 @@
+/** Puts the daemon together, and takes it apart. */
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Engine } from '../manager/engine.js';
+import { answerProbe, serveProbes, type Probes, type TcpAddress } from '../service/health.js';
+import type { Logger } from '../service/logger.js';
+import { Metrics, addProcessMetrics } from '../service/metrics.js';
+import { whenAborted } from '../service/signals.js';
+import { answer } from './api.js';
+import { AppliedStore } from './applied-store.js';
+import { Catalog } from './catalog.js';
+import { EventLog } from './event-log.js';
+import { FolderWatcher } from './folder-watcher.js';
+import { whyStalled } from './liveness.js';
+import { markManifests } from './manifest-mark.js';
+import { openEngine, type EngineSettings } from './open-engine.js';
+import { listenInRoot } from './socket.js';
+import { addVolumeMetrics, timeOperations } from './volume-metrics.js';
+
+export interface DaemonSettings extends EngineSettings {
+  /** An absolute path, in our own mount namespace. */
+  manifests: string | undefined;
+  metricsAddress: TcpAddress | undefined;
+}
+
+/** How long a folder that is slow, or never still, can keep the stored objects waiting. */
+const FIRST_READING_MS = 3000;
+
+/** Resolves `started` once the folder's first reading has reached the manager. */
+function followFolder(path: string, engine: Engine, catalog: Catalog) {
+  const first = new AbortController();
+  const watcher = new FolderWatcher(path, {
+    async onReading(reading, isStill) {
+      await catalog.takeReading(reading, isStill);
+      if (catalog.hasStarted) first.abort();
+    },
+    onTrouble: (message) => engine.emit({ type: 'Warning', reason: 'FailedWatch', message }),
+  });
+  catalog.onReleased = () => watcher.readSoon();
+  const started = sleep(FIRST_READING_MS, undefined, { signal: first.signal }).catch(
+    () => undefined,
+  );
+  return { started, close: () => watcher.close() };
+}
+
+/** Serves until `stop` aborts. It unmounts nothing on the way out. */
+export async function runDaemon(
+  settings: DaemonSettings,
+  logger: Logger,
+  stop: AbortSignal,
+): Promise<void> {
+  const { manifests, metricsAddress } = settings;
+  const metrics = new Metrics();
+  const events = new EventLog();
+  const engine = await openEngine(settings, logger, timeOperations(metrics));
+  const parts: { close(): void }[] = [];
+  try {
+    engine.subscribe((event) => events.add(event));
+    const catalog = new Catalog(
+      engine,
+      await AppliedStore.open(engine.root.place),
+      manifests !== undefined,
+    );
+    addProcessMetrics(metrics);
+    addVolumeMetrics(metrics, engine, catalog);
+    const probes: Probes = {
+      metrics,
+      whyUnhealthy: () => whyStalled(engine),
+      whyUnready: () => (catalog.hasStarted ? undefined : 'desired state has not been read yet'),
+    };
+    const tcp = metricsAddress && (await serveProbes(metricsAddress, probes));
+    if (tcp) parts.push(tcp);
+
+    if (manifests !== undefined) {
+      await markManifests(engine, manifests);
+      const folder = followFolder(manifests, engine, catalog);
+      parts.push(folder);
+      await Promise.race([folder.started, whenAborted(stop)]);
+    }
+    if (stop.aborted) return;
+    await catalog.start();
+
+    // Last, so that whoever finds the socket finds a daemon that knows its objects.
+    const socket = await listenInRoot(engine.root.place, async (request, response) => {
+      if (await answerProbe(probes, request, response)) return;
+      await answer({ engine, catalog, events }, request, response);
+    });
+    parts.push(socket);
+    const { path: root } = engine.root.place;
+    logger.info(
+      { root, socket: socket.address, manifests, metrics: tcp?.address, pid: process.pid },
+      `serving on ${socket.address}`,
+    );
+    await whenAborted(stop);
+  } finally {
+    // The socket goes while the lock is held, or it could be the next daemon's that is unlinked.
+    for (const part of parts.toReversed()) part.close();
+    await engine.close();
+  }
+}

@@ -1,0 +1,106 @@
+/** Reads the manifest folder, and remembers each file's last good objects. */
+import { createHash } from 'node:crypto';
+import { stat } from 'node:fs/promises';
+import { messageOf } from '../mount/errors.js';
+import { Namespace } from '../mount/namespace.js';
+import { resolvePath } from '../mount/queries.js';
+import { listManifestFiles, readManifestBytes } from '../spec/manifest-files.js';
+import type { KubeObject } from '../spec/objects.js';
+import { parse } from './parse.js';
+
+export interface FileState {
+  path: string;
+  /** The last good ones. Undefined if it has not been good since the daemon started. */
+  objects: readonly KubeObject[] | undefined;
+  skipped: readonly string[];
+  /** Why it can't be used now. */
+  problem?: string;
+  /** The words of a file that was read but not understood. */
+  words?: ReadonlySet<string>;
+}
+
+export interface Reading {
+  files: readonly FileState[];
+  /** Why the folder itself can't be read. `files` is then empty, and means nothing. */
+  problem?: string;
+  /** When anything in it last changed, by the filesystem's clock. */
+  changedAt: number;
+}
+
+interface Known {
+  state: FileState;
+  hash?: string;
+  /** While the file's metadata is this, it need not be read again. */
+  stamp?: string | undefined;
+  changedAt: number;
+}
+
+/** Timestamps are coarse, so a file this young can change again and keep them. */
+const SETTLED_MS = 2000;
+
+export class FolderReader {
+  readonly #path: string;
+  #known = new Map<string, Known>();
+  #wasMountPoint = false;
+
+  constructor(path: string) {
+    this.#path = path;
+  }
+
+  async read(): Promise<Reading> {
+    try {
+      const folder = await stat(this.#path);
+      await this.#refuseIfUnmounted();
+      const paths = folder.isDirectory() ? await listManifestFiles(this.#path) : [this.#path];
+      const known = new Map<string, Known>();
+      for (const path of paths) known.set(path, await this.#readFile(path));
+      this.#known = known;
+      const files = [...known.values()];
+      const changedAt = files.reduce(
+        (last, file) => Math.max(last, file.changedAt),
+        folder.ctimeMs,
+      );
+      return { files: files.map(({ state }) => state), changedAt };
+    } catch (error) {
+      return {
+        files: [],
+        problem: `the manifests can't be read: ${messageOf(error)}`,
+        changedAt: 0,
+      };
+    }
+  }
+
+  /** An unmount leaves an empty directory, which is not a wish for no pods. */
+  async #refuseIfUnmounted(): Promise<void> {
+    const found = await resolvePath(Namespace.own, this.#path);
+    if (found?.isMountPoint) this.#wasMountPoint = true;
+    else if (this.#wasMountPoint) throw new Error(`${this.#path} is no longer mounted`);
+  }
+
+  async #readFile(path: string): Promise<Known> {
+    const before = this.#known.get(path);
+    const lastGood = { path, objects: before?.state.objects, skipped: [] };
+    const stats = await stat(path).catch(() => undefined);
+    const changedAt = stats?.ctimeMs ?? 0;
+    const isSettled = stats && Date.now() - changedAt > SETTLED_MS;
+    const stamp = isSettled ? [stats.dev, stats.ino, stats.size, changedAt].join() : undefined;
+    if (stamp !== undefined && stamp === before?.stamp) return before;
+
+    let bytes: Uint8Array;
+    try {
+      bytes = await readManifestBytes(path);
+    } catch (error) {
+      return { state: { ...lastGood, problem: messageOf(error) }, changedAt };
+    }
+    const hash = createHash('sha256').update(bytes).digest('base64');
+    if (hash === before?.hash) return { ...before, stamp, changedAt };
+    try {
+      const { objects, skipped } = await parse(bytes, path);
+      const state = { path, objects: objects.map(({ object }) => object), skipped };
+      return { state, hash, stamp, changedAt };
+    } catch (error) {
+      const words = new Set(new TextDecoder().decode(bytes).match(/[-\w.]+/g));
+      return { state: { ...lastGood, problem: messageOf(error), words }, hash, stamp, changedAt };
+    }
+  }
+}

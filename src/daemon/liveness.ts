@@ -1,0 +1,14 @@
+import type { Engine } from '../manager/engine.js';
+import { MAX_THREADS } from '../mount/namespace.js';
+
+const STALLED_MS = 30_000;
+
+/** A stuck volume is that volume's trouble. The daemon is unwell only if nothing else can move. */
+export function whyStalled({ reconciler, root }: Engine): string | undefined {
+  const { queued, stalledForMs } = reconciler.load();
+  if (stalledForMs > STALLED_MS) {
+    return `${queued} operations are queued, and none has started for ${Math.round(stalledForMs / 1000)} s`;
+  }
+  const { stuck } = root.place.namespace.load();
+  return stuck >= MAX_THREADS ? `all ${stuck} threads are stuck in the kernel` : undefined;
+}

@@ -1,0 +1,74 @@
+import { Engine } from '../manager/engine.js';
+import type { Interceptor } from '../manager/intercept.js';
+import { Namespace } from '../mount/namespace.js';
+import type { Logger } from '../service/logger.js';
+import { RootError, absoluteRoot } from '../store/root.js';
+import { refuseContainerSource } from './container-sources.js';
+import { explainIsolation, hasPeers, whyIsolated } from './propagation.js';
+import { findSurroundings } from './surroundings.js';
+
+export interface EngineSettings {
+  root: string;
+  mountNamespace?: string | undefined;
+  detachAfter: number;
+  hostPropagation: 'auto' | 'require' | 'ignore';
+  allowNonRoot?: boolean | undefined;
+  concurrency?: number | undefined;
+}
+
+const NO_PEERS = 'its mount is marked shared, but a trial mount there was copied nowhere';
+
+function refusingContainerSources(
+  namespace: Namespace,
+  inner: Interceptor | undefined,
+): Interceptor {
+  return async (operation, run) => {
+    if (operation.work) await refuseContainerSource(namespace, operation.work);
+    return inner ? inner(operation, run) : run();
+  };
+}
+
+/** Opens the root for `run`, having checked that its mounts will be where they are expected. */
+export async function openEngine(
+  settings: EngineSettings,
+  logger: Logger,
+  timing?: Interceptor,
+): Promise<Engine> {
+  const { root, mountNamespace, allowNonRoot, concurrency, hostPropagation } = settings;
+  const namespace = Namespace.acquire(mountNamespace);
+  const surroundings = hostPropagation === 'ignore' ? 'host' : findSurroundings(mountNamespace);
+  const path = absoluteRoot(namespace, root);
+  const onIsolated = (why: string): void => {
+    const message = explainIsolation(path, why, surroundings);
+    // A private namespace is usually made on purpose. A container or a unit gets one unasked.
+    if (hostPropagation === 'auto' && surroundings === 'private namespace') {
+      logger.warn({ reason: 'IsolatedRoot' }, message);
+    } else throw new RootError('InvalidRoot', message);
+  };
+  const why =
+    surroundings === 'host' ? undefined : await whyIsolated(namespace, path, surroundings);
+  if (why) onIsolated(why);
+
+  const engine = await Engine.open(
+    {
+      root,
+      mountNamespace,
+      allowNonRoot,
+      concurrency,
+      detachAfterMs: settings.detachAfter,
+      logger,
+    },
+    namespace,
+    surroundings === 'container' ? refusingContainerSources(namespace, timing) : timing,
+  );
+  try {
+    const isInDoubt =
+      !why &&
+      (surroundings === 'container' || (surroundings !== 'host' && hostPropagation === 'require'));
+    if (isInDoubt && (await hasPeers(engine.root.place)) === false) onIsolated(NO_PEERS);
+    return engine;
+  } catch (error) {
+    await engine.close();
+    throw error;
+  }
+}

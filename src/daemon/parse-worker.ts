@@ -1,0 +1,16 @@
+import { parentPort, workerData } from 'node:worker_threads';
+import { ManifestError } from '../spec/errors.js';
+import { parseManifest } from '../spec/manifest-text.js';
+import type { WorkerAnswer } from './parse.js';
+
+function answer({ bytes, name }: { bytes: Uint8Array; name: string }): WorkerAnswer {
+  try {
+    const { documents, skipped } = parseManifest(bytes, name);
+    return { documents, skipped };
+  } catch (error) {
+    if (error instanceof ManifestError) return { problems: error.problems };
+    throw error;
+  }
+}
+
+parentPort?.postMessage(answer(workerData as { bytes: Uint8Array; name: string }));

@@ -1,0 +1,54 @@
+/** Parses manifests without holding up the event loop. */
+import { once } from 'node:events';
+import { setImmediate as breathe } from 'node:timers/promises';
+import { Worker } from 'node:worker_threads';
+import { ManifestError, type Problem } from '../spec/errors.js';
+import { validateObjects } from '../spec/validate.js';
+import type { Applied } from './applied-store.js';
+
+export interface Parsed {
+  objects: Applied[];
+  skipped: string[];
+}
+
+export type WorkerAnswer =
+  { documents: unknown[]; skipped: string[] } | { problems: readonly Problem[] };
+
+/** Up to here, parsing takes less time than starting a thread does. */
+const INLINE_BYTES = 64 * 1024;
+const OBJECTS_PER_TURN = 100;
+
+async function parseInWorker(bytes: Uint8Array, name: string): Promise<Parsed> {
+  const worker = new Worker(new URL('parse-worker.js', import.meta.url), {
+    workerData: { bytes, name },
+  });
+  const [answer] = (await once(worker, 'message')) as [WorkerAnswer];
+  if ('problems' in answer) throw new ManifestError(answer.problems);
+  // A copy between threads loses prototypes, and would never equal the same object parsed here.
+  const objects: Applied[] = [];
+  for (const document of answer.documents) {
+    for (const object of validateObjects(document).objects) objects.push({ object, document });
+    if (objects.length % OBJECTS_PER_TURN === 0) await breathe();
+  }
+  return { objects, skipped: answer.skipped };
+}
+
+let lastInWorker: Promise<unknown> = Promise.resolve();
+
+/** A large text goes to a thread, one at a time, whose memory is given back when it ends. */
+export async function parse(bytes: Uint8Array, name: string): Promise<Parsed> {
+  if (bytes.length > INLINE_BYTES) {
+    const parsed = lastInWorker.then(() => parseInWorker(bytes, name));
+    lastInWorker = parsed.then(
+      () => undefined,
+      () => undefined,
+    );
+    return parsed;
+  }
+  const { parseManifest } = await import('../spec/manifest-text.js');
+  const { objects, documents, skipped } = parseManifest(bytes, name);
+  return {
+    objects: objects.map((object, index) => ({ object, document: documents[index] })),
+    skipped,
+  };
+}
