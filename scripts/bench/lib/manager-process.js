@@ -1,0 +1,58 @@
+// A manager in a process that holds nothing else, so that its memory and event loop are its own.
+// work/scale.js sends `[order, argument]`, and gets the result back.
+import '../../../test/support/isolate.cjs';
+import assert from 'node:assert/strict';
+import { readFileSync } from 'node:fs';
+import { VolumeManager } from 'mountwarden/volumes';
+import { objectsOf, pathsOf, podLife, refsOf, secretOf } from './pods.js';
+import { repeat, timed } from './sampling.js';
+import { usageDuring } from './usage.js';
+
+const [root] = process.argv.slice(2);
+const ofEachPod = (count, make) => Array.from({ length: count }, (_, i) => make(i)).flat();
+let manager;
+let secretVersion = 0;
+
+async function converge(count) {
+  manager = await VolumeManager.open({ root });
+  await manager.replaceAll(ofEachPod(count, objectsOf));
+  await manager.settled();
+}
+
+async function setSecret(secret) {
+  await manager.apply(secret);
+  await manager.settled();
+}
+
+async function updateSecret() {
+  const password = `version ${secretVersion++}`;
+  const micros = await timed(() => setSecret(secretOf(0, password)));
+  assert.equal(readFileSync(`${pathsOf(root, 0).secret}/password`, 'utf8'), password);
+  return micros;
+}
+
+const ORDERS = {
+  /** Without this, compiling would weigh more on a few pods than on many, and hide growth. */
+  async warm(count) {
+    const spare = await VolumeManager.open({ root: `${root}-warm` });
+    await repeat(count, () => podLife(spare));
+    await spare.close();
+  },
+  converge: (count) => usageDuring(() => converge(count)),
+  clear: (count) =>
+    usageDuring(async () => {
+      await manager.delete(ofEachPod(count, refsOf));
+      await manager.settled();
+    }),
+  addPods: (count) => repeat(count, async () => (await podLife(manager)).up),
+  async updateSecret(count) {
+    const times = await repeat(count, updateSecret);
+    await setSecret(secretOf(0));
+    return times;
+  },
+};
+
+process.on('message', async ([order, argument]) => {
+  process.send({ result: await ORDERS[order](argument) });
+});
+process.on('disconnect', () => process.exit());

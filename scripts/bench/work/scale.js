@@ -1,0 +1,107 @@
+// Thousands of pods: up in one call, adopted by a new process, and down in one call. The root is on
+// tmpfs. Node's options, such as --cpu-prof, reach the processes that do the work.
+import assert from 'node:assert/strict';
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { readdirSync } from 'node:fs';
+import { benchmark } from '../lib/bench.js';
+import { mountsUnder, scratch } from '../../../test/support/index.js';
+import { fromRoot } from '../../lib/tasks.js';
+import { MOUNTS_IN_POD, checkReady } from '../lib/pods.js';
+import { interleave, mapValues } from '../lib/sampling.js';
+
+const FEW = 10;
+const pods = (count) => `${count.toLocaleString('en')} pods`;
+
+async function startManager(bench, root, wrapper = []) {
+  const script = fromRoot('scripts/bench/lib/manager-process.js');
+  const [command, ...args] = [...wrapper, process.execPath, ...process.execArgv, script, root];
+  const child = spawn(command, args, { stdio: ['ignore', 'inherit', 'inherit', 'ipc'] });
+  const exited = once(child, 'exit');
+
+  async function tell(order, argument) {
+    child.send([order, argument]);
+    const reply = await Promise.race([once(child, 'message'), exited.then(() => undefined)]);
+    assert(reply, `The manager's process ended during ${order}`);
+    return reply[0].result;
+  }
+
+  async function stop() {
+    if (child.connected) child.disconnect();
+    await exited;
+  }
+
+  bench.teardown(stop);
+  await tell('warm', bench.isQuick ? 30 : 200);
+  return { tell, stop };
+}
+
+/** Gives the ids of the mounts. */
+function checkAllReady(root, count) {
+  for (let number = 0; number < count; number++) checkReady(root, number);
+  const ids = mountsUnder(root).map(({ id, device }) => `${id} ${device}`);
+  assert.equal(ids.length, count * MOUNTS_IN_POD);
+  return ids;
+}
+
+async function lifeOf(bench, count, whileUp) {
+  const root = `${scratch(bench)}/root`;
+  const first = await startManager(bench, root);
+  const up = await first.tell('converge', count);
+  const mounts = checkAllReady(root, count);
+  await whileUp?.(first);
+  await first.stop();
+
+  const second = await startManager(bench, root);
+  const restart = await second.tell('converge', count);
+  assert.deepEqual(checkAllReady(root, count), mounts, 'The restart has mounted anew');
+  const down = await second.tell('clear', count);
+  assert.deepEqual([...mountsUnder(root), ...readdirSync(`${root}/pods`)], []);
+  await second.stop();
+
+  const phases = { up, restart, down };
+  const row = ({ micros, rssMiB, delayP99Ms, delayMaxMs }) => ({
+    'total, s': micros / 1e6,
+    'per pod, µs': micros / count,
+    'peak RSS, MiB': rssMiB,
+    'loop delay p99, ms': delayP99Ms,
+    'longest, ms': delayMaxMs,
+  });
+  bench.record(pods(count), mapValues(phases, row));
+  return phases;
+}
+
+async function compareOneChange(bench, few, many, count) {
+  const managers = { [pods(count)]: many, [pods(FEW)]: few };
+  for (const [order, work] of [
+    ['addPods', 'One more pod'],
+    ['updateSecret', 'One secret update'],
+  ]) {
+    const turns = mapValues(managers, (manager) => (times) => manager.tell(order, times));
+    // Many pods have warmed one manager far more than the other.
+    for (const turn of Object.values(turns)) await turn(bench.isQuick ? 20 : 100);
+    const samples = await interleave(turns, bench.pace);
+    const [crowded, sparse] = Object.values(bench.compare(work, 'by pods present', samples));
+    const target = `at most 1.5 × the time with ${FEW}`;
+    bench.target(`${work}, ${pods(count)} present`, target, crowded / sparse, { atMost: 1.5 });
+  }
+}
+
+await benchmark(async (bench) => {
+  const [small, large] = bench.isQuick ? [50, 500] : [500, 5000];
+  const base = await bench.scoped(() => lifeOf(bench, small));
+
+  // In a namespace of its own, where the many pods' mounts don't show.
+  const few = await startManager(bench, `${scratch(bench)}/root`, ['unshare', '--mount']);
+  await few.tell('converge', FEW);
+  await few.tell('addPods', small);
+  const phases = await lifeOf(bench, large, (many) => compareOneChange(bench, few, many, large));
+
+  for (const [phase, { micros, rssMiB, delayP99Ms }] of Object.entries(phases)) {
+    const work = `${pods(large)}, ${phase}`;
+    const growth = micros / large / (base[phase].micros / small);
+    bench.target(work, `time per pod at most 1.5 × that at ${small}`, growth, { atMost: 1.5 });
+    bench.target(work, 'RSS under 200 MiB', rssMiB, { under: 200, unit: 'MiB' });
+    bench.target(work, 'event-loop delay p99 under 20 ms', delayP99Ms, { under: 20, unit: 'ms' });
+  }
+});
