@@ -2,7 +2,7 @@
 import { expectDevice, type DeviceNumber } from '../mount/block-steps.js';
 import { ignoring } from '../mount/errors.js';
 import { below, isWithin, split } from '../mount/paths.js';
-import type { Place } from '../mount/place.js';
+import { Place } from '../mount/place.js';
 import * as steps from '../mount/steps.js';
 import { isBlockBacked, type MountEntry } from '../mount/table/entry.js';
 import type { MountTable } from '../mount/table/mount-table.js';
@@ -96,20 +96,36 @@ export class StagingArea {
     return { place, mount, device: { major, minor }, isRaw };
   }
 
-  /** The mounts in pods' directories that show one of these stagings or filesystems. */
+  /** The mounts of a device's filesystem in pods' directories. */
+  async filesystemInPods(device: DeviceNumber): Promise<MountEntry[]> {
+    return this.#inPods((await this.root.namespace.index.current()).ofDevice(device));
+  }
+
+  /** Pods' mounts of what is staged or held. They outlast a staging that something has unmounted. */
   async podMounts(
     stagings: readonly Staging[],
-    devices: readonly DeviceNumber[],
+    held: readonly records.HeldDevice[],
   ): Promise<MountEntry[]> {
-    const { index } = this.root.namespace;
-    const table = await index.current();
-    const ofStagings = stagings.flatMap(({ mount, isRaw }) => {
-      if (isRaw) return table.ofDevice(mount).filter(({ root }) => root === mount.root);
+    const { namespace } = this.root;
+    const table = await namespace.index.current();
+    const bindsOfNode = (filesystem: DeviceNumber, path: string): MountEntry[] =>
+      table.ofDevice(filesystem).filter(({ root }) => split(root).name === split(path).name);
+    const mounts = stagings.flatMap(({ mount, isRaw }) => {
+      if (isRaw) return bindsOfNode(mount, mount.root);
       return isBlockBacked(mount) ? table.ofDevice(mount) : [];
     });
-    const mounts = new Set([...ofStagings, ...devices.flatMap((each) => table.ofDevice(each))]);
+    for (const device of held) {
+      const node = await Place.at(namespace, device.path)
+        .run([steps.stat()])
+        .catch(ignoring('ENOENT'));
+      mounts.push(...table.ofDevice(device), ...(node ? bindsOfNode(node[0], device.path) : []));
+    }
+    return this.#inPods([...new Set(mounts)]);
+  }
+
+  #inPods(mounts: readonly MountEntry[]): MountEntry[] {
     const pods = this.root.child(PODS).path;
-    return index.reread([...mounts].filter(({ target }) => isWithin(target, pods)));
+    return this.root.namespace.index.reread(mounts.filter(({ target }) => isWithin(target, pods)));
   }
 
   /** The recorded devices that the machine still has. */

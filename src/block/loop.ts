@@ -19,11 +19,17 @@ export async function loopStatusOf(disk: Disk): Promise<block.LoopStatus | undef
   return (await disk.place.run([block.loopStatus]).catch(ignoring('ENXIO')))?.[0];
 }
 
+function explainNoLoops(error: unknown): never {
+  if (!hasCode(error, 'ENOENT', 'ENODEV', 'EACCES', 'EPERM')) throw error;
+  const needs = "this needs root, the kernel's loop module and, in a container, the host's /dev";
+  throw new VolumeError('NoLoopDevices', `${error.message}: ${needs}`, { cause: error });
+}
+
 /** The loop device is read-only unless `backing` is open for writing. */
 export async function attachLoop(backing: Disk, label: string): Promise<Disk> {
   const { namespace } = backing.place;
   for (let races = 0; ; races++) {
-    const [number] = await namespace.run([block.freeLoopNumber]);
+    const [number] = await namespace.run([block.freeLoopNumber]).catch(explainNoLoops);
     const path = `/dev/loop${number}`;
     try {
       const loop = await Disk.open(namespace, path, { write: true });

@@ -32,7 +32,7 @@ async function mount(area: StagingArea, candidate: Candidate, readOnly: boolean)
 async function mountAnew(area: StagingArea, candidate: Candidate): Promise<Staging> {
   const { disk, request } = candidate;
   // Only the staging mount has gone. The filesystem is live, so no tool may touch it.
-  const [live] = await area.podMounts([], [disk.number]);
+  const [live] = await area.filesystemInPods(disk.number);
   if (live) return mount(area, candidate, live.superOptions.includes('ro'));
 
   const isNew = await ensureFilesystem(candidate);

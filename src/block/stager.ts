@@ -225,6 +225,6 @@ async function isFree(area: StagingArea, disk: Disk): Promise<boolean> {
   const isLocked = async (): Promise<boolean> =>
     (await disk.place.run([lockDisk]).catch(ignoring('EAGAIN'))) !== undefined;
   if (!(await passesSoon(isLocked))) return false;
-  const isLiveInPods = (await area.podMounts([], [disk.number])).length > 0;
+  const isLiveInPods = (await area.filesystemInPods(disk.number)).length > 0;
   return isLiveInPods || passesSoon(() => isUnclaimed(disk));
 }

@@ -1,7 +1,15 @@
 // volumeMode: Block.
 import * as fs from 'node:fs';
 import t from 'tap';
-import { cleanUp, disk, holdOpenFile, mountsUnder, run, scratch } from '../support/index.js';
+import {
+  cleanUp,
+  disk,
+  holdOpenFile,
+  mountsUnder,
+  run,
+  scratch,
+  umount,
+} from '../support/index.js';
 import { PATIENCE, pod, volumes } from '../support/manager.js';
 import {
   checksum,
@@ -52,6 +60,25 @@ t.test("an orphan's loop device is found and detached", LOOPS, async (t) => {
   await n.manager.settled(PATIENCE);
   t.same([loopsOf(path), mountsUnder(n.root)], [[], []]);
 });
+
+t.test(
+  'a kept pod keeps its loop device, though the staging has been unmounted',
+  LOOPS,
+  async (t) => {
+    const path = image(t);
+    const first = await node(t);
+    await first.up(raw(path), user('p'));
+    await first.manager.close();
+    umount(mountsUnder(`${first.root}/plugins`)[0].target);
+    const n = await node(t, first.root);
+    await n.manager.replaceAll([], { keep: () => true });
+    await n.manager.settled(PATIENCE);
+    t.equal(loopsOf(path).length, 1);
+    await n.down('p');
+    await n.released('pv-a');
+    t.same(loopsOf(path), []);
+  },
+);
 
 t.test('a reader cannot write, though a writer beside it can', LOOPS, async (t) => {
   const { device } = disk(t, { type: 'blank' });

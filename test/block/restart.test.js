@@ -5,7 +5,7 @@ import { cleanUp, disk, isMounted, mountsUnder, run, scratch, umount } from '../
 import { PATIENCE } from '../support/manager.js';
 import { claim, image, LOOPS, loopsOf, node, user } from './helpers.js';
 
-async function leftBehind(t, path = image(t), root = undefined) {
+async function leftBehind(t, { path = image(t), root } = {}) {
   const objects = [...claim('a', { local: { path } }), user('p')];
   const first = await node(t, root);
   const { data, pod } = await first.up(...objects);
@@ -51,7 +51,7 @@ for (const hasRecords of [true, false]) {
     `unstages a disk with no pod directory, ${hasRecords ? 'with' : 'without'} records`,
     LOOPS,
     async (t) => {
-      const { data, pod, root, staging, restart } = await leftBehind(t, disk(t).device);
+      const { data, pod, root, staging, restart } = await leftBehind(t, { path: disk(t).device });
       umount(data);
       fs.rmSync(pod, { recursive: true });
       if (!hasRecords) fs.rmSync(`${root}/devices`, { recursive: true });
@@ -144,7 +144,7 @@ t.test('both twins go when the root is a shared bind', LOOPS, async (t) => {
   const dir = `${scratch(t, { shared: true })}/root`;
   fs.mkdirSync(dir);
   run('mount', ['--no-mtab', '--bind', dir, dir]);
-  const { path, restart } = await leftBehind(t, image(t), dir);
+  const { path, restart } = await leftBehind(t, { root: dir });
   const n = await restart();
   await n.manager.replaceAll([]);
   await n.released('pv-a');

@@ -197,17 +197,21 @@ const embeddedUser = pod('p', [volumes.csi('disk.example.com', 'data')]);
 t.test("an embedder's device is awaited, and an empty staging is never bound", LOOPS, async (t) => {
   const root = `${scratch(t)}/root`;
   const staging = `${root}/plugins/disk.example.com/mounts/one`;
-  let path;
+  const { device } = disk(t);
+  let isAttached = false;
   let isSabotaged = true;
-  const plugin = embedded({ id: 'one', find: () => path }, () => isSabotaged && umount(staging));
+  const plugin = embedded(
+    { id: 'one', find: () => (isAttached ? device : undefined) },
+    () => isSabotaged && umount(staging),
+  );
   const n = await node(t, root, { plugins: [plugin] });
   await n.manager.apply(embeddedUser);
   await n.volumeWith('p', 'DeviceNotFound');
-  path = disk(t).device;
+  isAttached = true;
   const volume = await n.volumeWith('p', 'DeviceNotStaged');
   t.notOk(isMounted(volume.path));
   isSabotaged = false;
-  t.match(mountsUnder((await n.ready('p')).data), [{ source: path }]);
+  t.match(mountsUnder((await n.ready('p')).data), [{ source: device }]);
   await n.down('p');
   await n.released('one');
 });
