@@ -1,0 +1,101 @@
+// `npm run test:vm [-- FILES]`: runs test/vm/ and the library's tests on Debian's stock kernel.
+// scripts/lab/vm.sh lists what it needs. VM_DIR is where it keeps QEMU and the kernel.
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { truncateSync, writeFileSync } from 'node:fs';
+import { connect } from 'node:net';
+import { homedir } from 'node:os';
+import { resolve } from 'node:path';
+import { createInterface } from 'node:readline';
+import { build } from './lib/checkout.js';
+import { fail, filesIn, fromRoot, root } from './lib/tasks.js';
+
+const work = resolve(process.env.VM_DIR ?? `${homedir()}/.cache/mountwarden-vm`);
+
+// MOUNTWARDEN_WITHOUT withholds nothing here, and spares each file its second run on fallbacks.
+const GUEST = `export TAP_TIMEOUT=900 MOUNTWARDEN_WITHOUT=none
+for file; do "$0" "$file"; echo "#vm ended $? $file"; done`;
+
+async function tellQemu(...commands) {
+  const socket = connect(`${work}/run/qmp.sock`);
+  let unanswered = commands.length + 1;
+  for (const command of [{ execute: 'qmp_capabilities' }, ...commands]) {
+    socket.write(`${JSON.stringify(command)}\n`);
+  }
+  for await (const line of createInterface({ input: socket })) {
+    const reply = JSON.parse(line);
+    if (reply.error) console.error(`QEMU: ${reply.error.desc}`);
+    if ((reply.error || reply.return) && --unanswered === 0) break;
+  }
+  socket.destroy();
+}
+
+/** Plays the cloud's controller, when a test prints "#vm attach SERIAL" or "#vm detach". */
+function attach(serial) {
+  const filename = `${work}/run/hot.img`;
+  writeFileSync(filename, '');
+  truncateSync(filename, 64 * 2 ** 20);
+  return tellQemu(
+    {
+      execute: 'blockdev-add',
+      arguments: { 'node-name': 'hot', driver: 'raw', file: { driver: 'file', filename } },
+    },
+    {
+      execute: 'device_add',
+      arguments: { driver: 'scsi-hd', id: 'hot0', bus: 'hba0.0', drive: 'hot', serial },
+    },
+  );
+}
+
+const detach = () => tellQemu({ execute: 'device_del', arguments: { id: 'hot0' } });
+
+if (!process.execPath.startsWith('/usr/')) fail('The guest sees only a Node that is under /usr.');
+await build();
+const named = process.argv.slice(2);
+const files =
+  named.length > 0
+    ? named
+    : ['test/vm', 'test/mount']
+        .flatMap((folder) => filesIn(folder))
+        .filter((file) => file.endsWith('.test.js'));
+
+const guest = ['bash', '-c', GUEST, process.execPath, ...files];
+const vm = spawn(fromRoot('scripts/lab/vm.sh'), [work, ...guest], {
+  cwd: root,
+  stdio: ['ignore', 'pipe', 'inherit'],
+  env: { VM_TIMEOUT: '3600', VM_MEM: '2048', ...process.env },
+});
+const closed = once(vm, 'close');
+
+const counts = { passed: 0, failed: 0, skipped: 0 };
+let unfinished = files.length;
+let output = [];
+
+function endFile(status, file) {
+  const summary = output.findLast((line) => line.startsWith('# { total')) ?? '';
+  const count = (name) => Number(new RegExp(`${name}: (\\d+)`).exec(summary)?.[1] ?? 0);
+  const isOk = status === '0' && summary !== '';
+  counts.passed += count('pass');
+  counts.failed += Math.max(count('fail'), isOk ? 0 : 1);
+  counts.skipped += count('skip');
+  const shown = output.filter((line) => / # SKIP/.test(line) || !(isOk || /^ *ok /.test(line)));
+  console.log([...shown, `${isOk ? 'ok' : 'not ok'} - ${file}`].join('\n'));
+  output = [];
+  unfinished--;
+}
+
+for await (const line of createInterface({ input: vm.stdout })) {
+  const [request, ...words] = /#vm (.*)/.exec(line)?.[1].split(' ') ?? [];
+  if (request === 'attach') await attach(words[0]);
+  else if (request === 'detach') await detach();
+  else if (request === 'ended') endFile(...words);
+  else output.push(line);
+}
+await closed;
+
+if (output.length > 0) console.log(output.join('\n'));
+const { passed, failed, skipped } = counts;
+console.log(
+  `${passed} passed, ${failed + unfinished} failed${skipped ? `, ${skipped} skipped` : ''}`,
+);
+process.exitCode = failed + unfinished === 0 ? 0 : 1;
