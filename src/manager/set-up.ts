@@ -12,7 +12,7 @@ import { writeFiles } from '../volume/atomic-writer.js';
 import { ensureBind, ensureTmpfs } from '../volume/ensure-mount.js';
 import type { SetUpContext } from '../volume/plugin.js';
 import { bindSubPaths } from '../volume/sub-paths.js';
-import { contentsOf, type VolumeSite } from '../volume/volume-site.js';
+import { contentsOf, lookAtSource, type VolumeSite } from '../volume/volume-site.js';
 import type { Devices, StagedDevice } from './devices.js';
 import type { WatchedMount } from './drift.js';
 import type { Work } from './resolve.js';
@@ -106,7 +106,12 @@ export async function setUpVolume(
       return operation.signal;
     },
     mountTmpfs: helper((options) => ensureTmpfs(site, options)),
-    bind: helper((source) => ensureBind(site, Place.at(namespace, checkPath(source, 'source')))),
+    bind: helper(async (from) => {
+      const source = Place.at(namespace, checkPath(from, 'source'));
+      // A bind that is stuck can't be given up, since it may yet happen. A look can.
+      await lookAtSource(site, source, [steps.stat()]);
+      await ensureBind(site, source);
+    }),
     bindDevice: helper(() => workspace.devices.bind(site, operation.staged)),
     writeFiles: helper((files) => writeFiles(site, files)),
   };

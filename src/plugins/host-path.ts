@@ -1,12 +1,12 @@
 import { constants } from 'node:fs';
 import { ignoring } from '../mount/errors.js';
-import type { Namespace } from '../mount/namespace.js';
 import { split } from '../mount/paths.js';
 import { Place } from '../mount/place.js';
 import * as steps from '../mount/steps.js';
 import type { HostPathSource, HostPathType } from '../spec/objects.js';
 import { VolumeError } from '../spec/volume-error.js';
 import type { VolumePlugin } from '../volume/plugin.js';
+import { lookAtSource, type VolumeSite } from '../volume/volume-site.js';
 
 /** No event tells when a file appears on the host. */
 export const HOST_RETRY_MS = 1000;
@@ -21,19 +21,19 @@ const KINDS: Record<Exclude<HostPathType, ''>, readonly [number, string]> = {
   BlockDevice: [constants.S_IFBLK, 'a block device'],
 };
 
-async function statusOf(namespace: Namespace, path: string): Promise<steps.Status | undefined> {
-  const found = Place.at(namespace, path).run([steps.stat()]);
+async function statusOf(site: VolumeSite, path: string): Promise<steps.Status | undefined> {
+  const found = lookAtSource(site, Place.at(site.place.namespace, path), [steps.stat()]);
   return (await found.catch(ignoring('ENOENT', 'ENOTDIR')))?.[0];
 }
 
 /** As with the kubelet, a directory's parents are made and a file's are not. */
-async function create(namespace: Namespace, path: string, isDirectory: boolean): Promise<void> {
+async function create(site: VolumeSite, path: string, isDirectory: boolean): Promise<void> {
   const { parent, name } = split(path);
-  if (isDirectory && !(await statusOf(namespace, parent))) await create(namespace, parent, true);
+  if (isDirectory && !(await statusOf(site, parent))) await create(site, parent, true);
   const make = isDirectory
     ? steps.makeDirectory(name, { mode: 0o755 })
     : steps.writeFile(name, new Uint8Array(), { mode: 0o644 });
-  await Place.at(namespace, parent)
+  await Place.at(site.place.namespace, parent)
     .run([make])
     .catch(ignoring('EEXIST', 'ENOENT', 'ENOTDIR'));
 }
@@ -47,12 +47,11 @@ export const hostPath: VolumePlugin<HostPathSource> = {
 
   async setUp({ path, type }, { site }) {
     if (type === '') return { path };
-    const { namespace } = site.podDirectory;
     const [format, kind] = KINDS[type];
-    let status = await statusOf(namespace, path);
+    let status = await statusOf(site, path);
     if (!status && type.endsWith('OrCreate')) {
-      await create(namespace, path, type === 'DirectoryOrCreate');
-      status = await statusOf(namespace, path);
+      await create(site, path, type === 'DirectoryOrCreate');
+      status = await statusOf(site, path);
     }
     if (status && (status.mode & constants.S_IFMT) === format) return { path };
 

@@ -8,7 +8,7 @@ import { expectMount, realPath, stat } from '../mount/steps.js';
 import { PLUGINS } from '../spec/layout.js';
 import { VolumeError } from '../spec/volume-error.js';
 import { readRecord, writeRecord, type RecordFormat } from '../store/record.js';
-import type { VolumeSite } from '../volume/volume-site.js';
+import { lookAtSource, type VolumeSite } from '../volume/volume-site.js';
 import { HOST_RETRY_MS } from './host-path.js';
 
 export const LOCAL_PLUGIN = 'kubernetes.io/local-volume';
@@ -45,7 +45,9 @@ async function refuseIfDiskAbsent(site: VolumeSite, path: string, isMountPoint: 
 export async function findDirectory(site: VolumeSite, path: string): Promise<Place> {
   const root = site.podDirectory.parent.parent;
   const source = Place.at(root.namespace, path);
-  const found = await source.run([realPath, stat()]).catch(ignoring('ENOENT', 'ENOTDIR'));
+  const found = await lookAtSource(site, source, [realPath, stat()]).catch(
+    ignoring('ENOENT', 'ENOTDIR'),
+  );
   if (!found) throw waiting('LocalPathNotFound', `the local path ${path} does not exist`);
   const [resolved, { mode, mountId, isMountPoint }] = found;
   if (isWithin(resolved, root.path)) {

@@ -8,15 +8,15 @@ import { setUpDeviceVolume } from '../volume/bind-device.js';
 import { ensureBind } from '../volume/ensure-mount.js';
 import { applyFsGroup } from '../volume/fs-group.js';
 import type { VolumePlugin } from '../volume/plugin.js';
-import type { VolumeSite } from '../volume/volume-site.js';
+import { lookAtSource, type VolumeSite } from '../volume/volume-site.js';
 import { findDirectory, LOCAL_PLUGIN } from './local-directory.js';
 
 /** Whether the path is a block device or an image file. `findDirectory` explains all else. */
 async function isDisk(site: VolumeSite, path: string): Promise<boolean> {
   const root = site.podDirectory.parent.parent;
-  const found = await Place.at(root.namespace, path)
-    .run([realPath, stat()])
-    .catch(ignoring('ENOENT', 'ENOTDIR'));
+  const found = await lookAtSource(site, Place.at(root.namespace, path), [realPath, stat()]).catch(
+    ignoring('ENOENT', 'ENOTDIR'),
+  );
   if (!found || isWithin(found[0], root.path)) return false;
   const type = found[1].mode & constants.S_IFMT;
   return type === constants.S_IFBLK || type === constants.S_IFREG;

@@ -11,7 +11,7 @@ import { tolerating, type Location, type Status } from '../mount/steps.js';
 import { DIRECTORY_MODE, subPathsOf, subPathTarget } from '../spec/layout.js';
 import { VolumeError } from '../spec/volume-error.js';
 import { ensureBindAt } from './ensure-mount.js';
-import type { VolumeSite } from './volume-site.js';
+import { lookAtSource, type VolumeSite } from './volume-site.js';
 
 export interface SubPath {
   container: string;
@@ -71,12 +71,16 @@ async function withoutLinks(volume: Place, subPath: SubPath): Promise<string> {
 }
 
 /** Missing directories get the mode of the volume's root, as the kubelet gives them. */
-async function findSource(volume: Place, subPath: SubPath): Promise<[Place, Status]> {
+async function findSource(
+  site: VolumeSite,
+  volume: Place,
+  subPath: SubPath,
+): Promise<[Place, Status]> {
   let path = namesOf(subPath.path).join('/');
   let guarded = volume.isolatedIfFuse(path);
   try {
     const source = guarded.across(path);
-    return [source, (await source.run([steps.stat()]))[0]];
+    return [source, (await lookAtSource(site, source, [steps.stat()], 'a subPath'))[0]];
   } catch (error) {
     if (!hasCode(error, 'ELOOP', 'ENOENT')) throw error;
     if (error.code === 'ELOOP') {
@@ -111,7 +115,7 @@ async function bindOne(site: VolumeSite, volume: Place, subPath: SubPath): Promi
   const { container, mountIndex, readOnly } = subPath;
   const target = site.podDirectory.child(subPathTarget(site.directory, container, mountIndex));
   try {
-    const [source, status] = await findSource(volume, subPath);
+    const [source, status] = await findSource(site, volume, subPath);
     const top = await prepareTarget(site, target, status);
     const mountId = await ensureBindAt(site, { source, target, top, readOnly });
     return { path: target.path, mountId };

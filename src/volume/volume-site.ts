@@ -1,5 +1,6 @@
+import type { Results } from '../mount/native/step.js';
 import type { Place } from '../mount/place.js';
-import type { Location } from '../mount/steps.js';
+import type { Location, Step } from '../mount/steps.js';
 import type { Pod } from '../spec/objects.js';
 import type { Notice } from '../spec/volume-error.js';
 import type { Site } from '../teardown/site.js';
@@ -40,4 +41,27 @@ export interface VolumeSite {
 /** The root of what the pod sees: the mount on top of the volume's directory, or that directory. */
 export function contentsOf({ place, top }: VolumeSite): Place {
   return top.isMountPoint ? place.mounted(top.mountId) : place;
+}
+
+const SLOW_SOURCE_MS = 2000;
+
+/**
+ * Runs steps that change nothing, on a source whose filesystem may never answer. The wait shows in
+ * status, and ends when the volume is no longer wanted. It has no deadline, since each retry would
+ * leave one more call stuck.
+ */
+export async function lookAtSource<const Steps extends readonly Step[]>(
+  site: VolumeSite,
+  source: Place,
+  steps: Steps,
+  label = source.path,
+): Promise<Results<Steps>> {
+  const report = (): void =>
+    site.reportProgress('WaitingForSource', `the filesystem of ${label} has not answered yet`);
+  const timer = setTimeout(report, SLOW_SOURCE_MS).unref();
+  try {
+    return await source.run(steps, { signal: site.signal });
+  } finally {
+    clearTimeout(timer);
+  }
 }
