@@ -1,5 +1,5 @@
 import type { Place } from '../place.js';
-import { peerGroupOf, type MountEntry } from '../table/entry.js';
+import { deviceOf, peerGroupOf, type MountEntry } from '../table/entry.js';
 import type { MountTable } from '../table/mount-table.js';
 import { executeUnmounts, type Obstacle, type UnmountPolicy } from './execute.js';
 import { planUnmounts, type PlanInput, type UnmountPlan } from './plan.js';
@@ -20,8 +20,9 @@ export function planClearance(clearance: Clearance, table: MountTable): UnmountP
   const parentIds = new Set(mounts.map(({ parentId }) => parentId));
   // Joining or leaving a peer group raises no event.
   const sharedParents = mounts.filter((mount) => parentIds.has(mount.id) && peerGroupOf(mount));
-  const possiblePeers = new Set(sharedParents.flatMap((mount) => table.ofDevice(mount)));
-  clearance.anchor.namespace.index.reread([...possiblePeers]);
+  const onePerDevice = new Map(sharedParents.map((mount) => [deviceOf(mount), mount]));
+  const possiblePeers = [...onePerDevice.values()].flatMap((mount) => table.ofDevice(mount));
+  clearance.anchor.namespace.index.reread(possiblePeers);
   return planUnmounts({ table, mounts, isOwn: clearance.isOwn });
 }
 

@@ -6,7 +6,7 @@ import { below, split } from '../paths.js';
 import type { Place } from '../place.js';
 import { probeHealth } from '../probe.js';
 import { peerGroupOf, type MountEntry } from '../table/entry.js';
-import { mountsOf, type UnmountPlan } from './plan.js';
+import { layersOf, mountsOf, type UnmountPlan } from './plan.js';
 
 export type Trouble = 'busy' | 'dead' | 'unresponsive';
 
@@ -56,8 +56,13 @@ class Execution {
   /** One mount's trouble doesn't keep its siblings. */
   async clearAll(plans: readonly UnmountPlan[]): Promise<boolean> {
     let isClear = true;
-    for (const plan of plans) isClear = (await this.#attempt(plan)) && isClear;
+    for (const plan of plans) isClear = (await this.#clearStack(plan)) && isClear;
     return isClear;
+  }
+
+  async #clearStack(plan: UnmountPlan): Promise<boolean> {
+    for (const layer of layersOf(plan)) if (!(await this.#attempt(layer))) return false;
+    return true;
   }
 
   async #attempt(plan: UnmountPlan): Promise<boolean> {
@@ -76,7 +81,6 @@ class Execution {
 
   async #clear(plan: UnmountPlan): Promise<boolean> {
     const { mount, wouldTake } = plan;
-    if (plan.top && !(await this.#attempt(plan.top))) return false;
     if (wouldTake.length > 0) return this.#blocked({ kind: 'would-propagate', mount, wouldTake });
     if (plan.mayHang) this.#policy.beforeSlowCall?.();
 

@@ -33,6 +33,13 @@ export interface PlanInput {
   isOwn?: ((mount: MountEntry) => boolean) | undefined;
 }
 
+/** What holds for a mount because of those that it is inside. */
+interface Above {
+  outermost: MountEntry;
+  mayHang: boolean;
+  isSevered: boolean;
+}
+
 /** The directory that a mount is attached to. Propagated copies of a mount have the same one. */
 function mountPointOf(table: MountTable, mount: MountEntry): { device: number; path: string } {
   const parent = table.parentOf(mount);
@@ -69,8 +76,8 @@ export function planUnmounts({ table, mounts, isOwn }: PlanInput): UnmountPlan[]
   }
 
   // The kernel repeats an unmount at the same directory in each peer of the mount's parent.
-  const reachOf = (mount: MountEntry, parent: MountEntry, outermost: MountEntry): MountEntry[] => {
-    if (isAttachedWithin(table, mount, outermost)) return [];
+  const reachOf = (mount: MountEntry, parent: MountEntry, above: Above): MountEntry[] => {
+    if (above.isSevered || isAttachedWithin(table, mount, above.outermost)) return [];
     const { path } = mountPointOf(table, mount);
     return peersOf(table, parent)
       .filter((peer) => isWithin(path, peer.root) && !isTwin(peer, parent))
@@ -82,16 +89,13 @@ export function planUnmounts({ table, mounts, isOwn }: PlanInput): UnmountPlan[]
   const isTwin = (a: MountEntry, b: MountEntry): boolean =>
     isAttachedWithin(table, a, b) && isAttachedWithin(table, b, a);
 
-  const plan = (
-    mount: MountEntry,
-    above: { outermost: MountEntry; mayHang: boolean; isSevered: boolean },
-    wouldTake: MountEntry[] = [],
-  ): UnmountPlan => {
-    const children = childrenOf.get(mount.id) ?? [];
-    const top = children.find((child) => child.target === mount.target);
-    const inside = children.filter((child) => child !== top);
-    const reach = (child: MountEntry): MountEntry[] =>
-      above.isSevered ? [] : reachOf(child, mount, above.outermost);
+  const topOf = (mount: MountEntry): MountEntry | undefined =>
+    childrenOf.get(mount.id)?.find((child) => child.target === mount.target);
+
+  const planLayer = (mount: MountEntry, above: Above, wouldTake: MountEntry[]): UnmountPlan => {
+    const top = topOf(mount);
+    const inside = (childrenOf.get(mount.id) ?? []).filter((child) => child !== top);
+    const reach = (child: MountEntry): MountEntry[] => reachOf(child, mount, above);
     // Peers in other namespaces can't be seen, so sever on doubt. But a twin can only be reached
     // by propagation, and severing would strand it.
     const mustSever =
@@ -104,8 +108,7 @@ export function planUnmounts({ table, mounts, isOwn }: PlanInput): UnmountPlan[]
     const within = { ...above, mayHang, isSevered: above.isSevered || mustSever };
     return {
       mount,
-      // No path leads to a covered mount, so it can't be severed before its top has gone.
-      top: top && plan(top, above, reach(top)),
+      top: undefined,
       inside: inside.map((child) => plan(child, within)),
       needsProbe: hasServer(mount),
       mayHang,
@@ -114,14 +117,32 @@ export function planUnmounts({ table, mounts, isOwn }: PlanInput): UnmountPlan[]
     };
   };
 
+  // A loop, since a leak can stack more mounts than the call stack has room for.
+  const plan = (mount: MountEntry, above: Above): UnmountPlan => {
+    const lowest = planLayer(mount, above, []);
+    let layer = lowest;
+    for (let top = topOf(mount); top; top = topOf(top)) {
+      // No path leads to a covered mount, so it can't be severed before its top has gone.
+      layer = layer.top = planLayer(top, above, reachOf(top, layer.mount, above));
+    }
+    return lowest;
+  };
+
   return ordered
     .filter(isOutermost)
     .map((mount) => plan(mount, { outermost: mount, mayHang: false, isSevered: false }));
 }
 
+/** The plan and those stacked on it, topmost first. */
+export function layersOf(plan: UnmountPlan): UnmountPlan[] {
+  const layers: UnmountPlan[] = [];
+  for (let layer: UnmountPlan | undefined = plan; layer; layer = layer.top) layers.push(layer);
+  return layers.toReversed();
+}
+
 /** The plan's mounts, in the order in which they go. */
-export function mountsOf({ mount, top, inside }: UnmountPlan): MountEntry[] {
-  return [...(top ? mountsOf(top) : []), ...inside.flatMap(mountsOf), mount];
+export function mountsOf(plan: UnmountPlan): MountEntry[] {
+  return layersOf(plan).flatMap(({ mount, inside }) => [...inside.flatMap(mountsOf), mount]);
 }
 
 /**
