@@ -28,9 +28,11 @@ async function findUse({ place, boundary }: Site): Promise<VolumeError | undefin
     });
   const { holders } = await findBindsOf(namespace, { ...host, root }, isCopy);
   if (holders.length > 0) return inUse(`by ${describeHolders(holders)}`, holders);
-  const [bound] = namespace.index.reread(
-    table.ofDevice(host).filter((mount) => isWithin(mount.root, root) && !isCopy(mount.target)),
-  );
+  const binds = table
+    .ofDevice(host)
+    .filter((mount) => isWithin(mount.root, root) && !isCopy(mount.target));
+  // A bind of something that has been deleted has nothing left to lose.
+  const bound = namespace.index.reread(binds).find(({ deleted }) => !deleted);
   return bound && inUse(`at ${bound.target}`);
 }
 

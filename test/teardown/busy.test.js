@@ -158,3 +158,14 @@ t.test(
     t.same(node.warnings(), []);
   },
 );
+
+t.test('a bind of a file that has been deleted does not keep a disk emptyDir', async (t) => {
+  const dir = scratch(t);
+  const node = await openManager(t, `${dir}/root`);
+  const paths = await node.up(pod('p', [volumes.disk()]));
+  fs.writeFileSync(`${paths.disk}/file`, 'still here');
+  bind(`${paths.disk}/file`, `${dir}/bound`);
+  fs.unlinkSync(`${paths.disk}/file`);
+  await node.down('p');
+  t.equal(fs.readFileSync(`${dir}/bound`, 'utf8'), 'still here');
+});
