@@ -11,6 +11,7 @@ import {
   type Volume,
 } from '../spec/objects.js';
 import { VolumeError } from '../spec/volume-error.js';
+import { allContainers } from '../volume/pod-fields.js';
 import type { Claims } from './claims.js';
 import {
   ObjectStore,
@@ -50,6 +51,17 @@ const workOf = (desired: DesiredVolume<Work> | undefined): Work | undefined =>
 function isSameWork(before: Work, after: Work): boolean {
   const essence = ({ pod, plugin, ...rest }: Work) => [rest, plugin.name, pod.spec.securityContext];
   return isDeepStrictEqual(essence(before), essence(after));
+}
+
+/** The subPaths that a pod asks of a volume, as they are written. */
+function partsAskedOf(pod: Pod, volumeName: string): unknown[] {
+  return allContainers(pod).flatMap((container) =>
+    container.volumeMounts.flatMap(({ name, subPath, subPathExpr }, index) =>
+      name === volumeName && (subPath ?? subPathExpr) !== undefined
+        ? [{ container: container.name, index, subPath, subPathExpr }]
+        : [],
+    ),
+  );
 }
 
 /** Holds the objects, and tells the reconciler what each change means for which pods. */
@@ -202,7 +214,9 @@ export class DesiredState {
     if (
       before &&
       resolution instanceof VolumeError &&
-      reconciler.hasBeenReady(pod.metadata.uid, name)
+      reconciler.hasBeenReady(pod.metadata.uid, name) &&
+      // Otherwise it would count as ready, and a container would be given the wrong directory.
+      isDeepStrictEqual(partsAskedOf(before.pod, name), partsAskedOf(pod, name))
     ) {
       // An object that goes while it is in use takes nothing away.
       this.#reportKept(wanted, resolution.reason, resolution.message);

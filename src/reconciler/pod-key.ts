@@ -276,7 +276,9 @@ export class PodKey<Work, Request, Staged>
     this.#storedRecord = undefined;
     this.isGone = this.desired === undefined;
     this.notify({ type: 'Normal', reason: 'PodRemoved', message: 'nothing of the pod is left' });
-    if (this.desired && !this.isCondemned) this.want(this.desired);
+    // Now, and not after the run: whoever hears that event must not find the pod still there.
+    if (this.desired) this.want(this.desired);
+    else this.onChange();
   }
 
   protected subject() {

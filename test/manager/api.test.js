@@ -102,3 +102,32 @@ t.test(
     t.notMatch(log, new RegExp(`hunter2|${Buffer.from('hunter2').toString('base64')}|104,117,110`));
   },
 );
+
+t.test('a listener that hears of a removal finds the pod gone', async (t) => {
+  const node = await openManager(t, scratch(t));
+  await node.up(pod('p', [volumes.memory()]));
+  const heard = new Promise((resolve) => {
+    node.manager.on('event', ({ reason }) => {
+      if (reason !== 'PodRemoved') return;
+      const { pods } = node.manager.status();
+      resolve(Promise.all([pods, node.gone('p'), node.manager.replaceAll([])]));
+    });
+  });
+  await node.down('p');
+  t.same((await heard)[0], []);
+  await node.manager.settled(PATIENCE);
+});
+
+t.test('a ready pod that asks for a subPath that it cannot have is no longer ready', async (t) => {
+  const node = await openManager(t, scratch(t));
+  const mounting = (part) =>
+    pod('p', [volumes.disk()], {
+      containers: [{ name: 'c', volumeMounts: [{ name: 'disk', mountPath: '/data', ...part }] }],
+    });
+  const paths = await node.up(mounting({ subPath: 'old' }));
+  fs.writeFileSync(`${paths.disk}/old/file`, 'kept');
+
+  await t.rejects(node.up(mounting({ subPathExpr: '$(MISSING)' })), { code: 'PodFailed' });
+  await node.up(mounting({ subPath: 'old' }));
+  t.equal(fs.readFileSync(`${paths.disk}/old/file`, 'utf8'), 'kept');
+});
