@@ -1,10 +1,11 @@
 // The README's chart: median times on a log scale. They are dots, since on that scale a bar's
 // length would mean nothing. The colours hold on white and on black, so there is no background.
-import { FLOOR, OURS } from '../lib/names.js';
+import { FLOOR, KUBERNETES, OURS } from '../lib/names.js';
 import { duration } from './format.js';
 
 const PANELS = [
-  ['Check a mount point', 'isMountPointSync', '10,000 mounts'],
+  // Debian's version of Kubernetes' check reads the table. Newer ones call moby/sys.
+  ['Check a mount point', 'isMountPointSync', '10,000 mounts', KUBERNETES],
   ['Find the other mounts of a volume', 'mountRefs', '10,000 mounts'],
   ['List all mounts', 'listMounts', '10,000 mounts'],
   ['Mount a tmpfs and clean it up', 'mkdir, mount, cleanupMountPoint', '10,000 mounts'],
@@ -37,10 +38,12 @@ function row(name, micros, x, y) {
 }
 
 function panelsOf({ comparisons }) {
-  return PANELS.flatMap(([title, work, setting]) => {
+  return PANELS.flatMap(([title, work, setting, leftOut]) => {
     const found = comparisons.find((each) => each.work === work && each.setting === setting);
     if (!found) return [];
-    const rows = Object.entries(found.micros).map(([name, { median }]) => ({ name, median }));
+    const rows = Object.entries(found.micros)
+      .filter(([name]) => name !== leftOut)
+      .map(([name, { median }]) => ({ name, median }));
     return { title, rows: rows.toSorted((a, b) => a.median - b.median) };
   });
 }

@@ -26,7 +26,8 @@ const DAY_MICROS = 86_400e6;
 let nextPod = 0;
 
 async function call(method, path, body) {
-  const outgoing = request({ socketPath: `${ROOT}/mountwarden.sock`, method, path });
+  // A connection of its own, since the daemon closes an idle one during the kubelet's turn.
+  const outgoing = request({ socketPath: `${ROOT}/mountwarden.sock`, method, path, agent: false });
   const [response] = await once(outgoing.end(body && JSON.stringify(body)), 'response');
   const reply = await json(response);
   assert.equal(response.statusCode, 200, `${method} ${path}: ${reply.error?.message}`);

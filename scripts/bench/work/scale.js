@@ -32,7 +32,6 @@ async function startManager(bench, root, wrapper = []) {
   }
 
   bench.teardown(stop);
-  await tell('warm', bench.isQuick ? 30 : 200);
   return { tell, stop };
 }
 
@@ -47,11 +46,13 @@ function checkAllReady(root, count) {
 async function lifeOf(bench, count, whileUp) {
   const root = `${scratch(bench)}/root`;
   const first = await startManager(bench, root);
+  await first.tell('warm', bench.isQuick ? 30 : 200);
   const up = await first.tell('converge', count);
   const mounts = checkAllReady(root, count);
   await whileUp?.(first);
   await first.stop();
 
+  // Not warmed, since that would index the table before the clock starts.
   const second = await startManager(bench, root);
   const restart = await second.tell('converge', count);
   assert.deepEqual(checkAllReady(root, count), mounts, 'The restart has mounted anew');
@@ -78,8 +79,6 @@ async function compareOneChange(bench, few, many, count) {
     ['updateSecret', 'One secret update'],
   ]) {
     const turns = mapValues(managers, (manager) => (times) => manager.tell(order, times));
-    // Many pods have warmed one manager far more than the other.
-    for (const turn of Object.values(turns)) await turn(bench.isQuick ? 20 : 100);
     const samples = await interleave(turns, bench.pace);
     const [crowded, sparse] = Object.values(bench.compare(work, 'by pods present', samples));
     const target = `at most 1.5 × the time with ${FEW}`;
@@ -94,7 +93,9 @@ await benchmark(async (bench) => {
   // In a namespace of its own, where the many pods' mounts don't show.
   const few = await startManager(bench, `${scratch(bench)}/root`, ['unshare', '--mount']);
   await few.tell('converge', FEW);
+  // The many pods will warm the other manager.
   await few.tell('addPods', small);
+  await few.tell('updateSecret', small);
   const phases = await lifeOf(bench, large, (many) => compareOneChange(bench, few, many, large));
 
   for (const [phase, { micros, rssMiB, delayP99Ms }] of Object.entries(phases)) {
