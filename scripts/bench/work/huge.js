@@ -28,7 +28,7 @@ await benchmark(async (bench) => {
   const floor = await startFloor(bench);
   const root = mountTmpfs(scratch(bench), { options: ['nr_inodes=2m', 'mode=755'] });
   const manager = await openManager(bench, { root });
-  const newPods = () => repeat(bench.isQuick ? 50 : 300, async () => (await podLife(manager)).up);
+  const newPods = () => repeat(bench.isQuick ? 50 : 100, async () => (await podLife(manager)).up);
   await newPods();
 
   const files = bench.isQuick ? 50_000 : 1_000_000;
