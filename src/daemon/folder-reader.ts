@@ -1,9 +1,11 @@
 /** Reads the manifest folder, and remembers each file's last good objects. */
 import { createHash } from 'node:crypto';
 import { stat } from 'node:fs/promises';
-import { messageOf } from '../mount/errors.js';
+import { hasCode, messageOf } from '../mount/errors.js';
 import { Namespace } from '../mount/namespace.js';
+import { Place } from '../mount/place.js';
 import { resolvePath } from '../mount/queries.js';
+import { usage } from '../mount/steps.js';
 import { listManifestFiles, readManifestBytes } from '../spec/manifest-files.js';
 import type { KubeObject } from '../spec/objects.js';
 import { parse } from './parse.js';
@@ -37,14 +39,30 @@ interface Known {
 
 /** Timestamps are coarse, so a file this young can change again and keep them. */
 const SETTLED_MS = 2000;
+const ANSWER_MS = 2000;
 
 export class FolderReader {
   readonly #path: string;
   #known = new Map<string, Known>();
   #wasMountPoint = false;
+  #isAsking = false;
 
   constructor(path: string) {
     this.#path = path;
+  }
+
+  /** Asked on the addon's threads, because one of libuv's that hangs would hold up exit. */
+  async isAnswering(): Promise<boolean> {
+    // Asking again would only leave another thread stuck.
+    if (this.#isAsking) return false;
+    this.#isAsking = true;
+    const onEnd = (): void => void (this.#isAsking = false);
+    try {
+      await Place.at(Namespace.own, this.#path).run([usage], { timeoutMs: ANSWER_MS, onEnd });
+      return true;
+    } catch (error) {
+      return !hasCode(error, 'ETIMEDOUT');
+    }
   }
 
   async read(): Promise<Reading> {

@@ -84,6 +84,11 @@ export class FolderWatcher {
   }
 
   async #read(): Promise<void> {
+    if (!(await this.#reader.isAnswering())) {
+      this.#readIn(RETRY_MS);
+      const problem = `the manifests can't be read: the filesystem of ${this.#path} does not answer`;
+      return this.#listener.onReading({ files: [], problem, changedAt: 0 }, true);
+    }
     const startedAt = performance.now();
     const startedAtWallTime = Date.now();
     await this.#follow();

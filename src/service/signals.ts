@@ -1,12 +1,15 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from './logger.js';
 
 /** Under the 10 s after which container runtimes kill. */
 const STOP_BOUND_MS = 5000;
 
+const isInFileCall = (): boolean =>
+  process.getActiveResourcesInfo().some((name) => name.startsWith('FSReq'));
+
 /** Exit waits for libuv's threads, so with one stuck in a hung folder only a signal ends us. */
 function leaveNow(status: number): void {
-  const isInFileCall = process.getActiveResourcesInfo().some((name) => name.startsWith('FSReq'));
-  if (isInFileCall) process.kill(process.pid, 'SIGKILL');
+  if (isInFileCall()) process.kill(process.pid, 'SIGKILL');
   process.exit(status);
 }
 
@@ -27,6 +30,11 @@ export function stopSignal(logger: Logger): AbortSignal {
   };
   process.on('SIGTERM', onSignal).on('SIGINT', onSignal);
   return controller.signal;
+}
+
+/** Comes last after a stop. Once exit has begun to wait for a call, the bound can't end it. */
+export async function whenFileCallsEnd(): Promise<void> {
+  while (isInFileCall()) await sleep(10);
 }
 
 export function whenAborted(signal: AbortSignal): Promise<void> {

@@ -1,7 +1,7 @@
 import { convergeOnce } from '../../daemon/once.js';
 import { openEngine, type EngineSettings } from '../../daemon/open-engine.js';
 import { createLogger, type LogOptions } from '../../service/logger.js';
-import { stopSignal } from '../../service/signals.js';
+import { stopSignal, whenFileCallsEnd } from '../../service/signals.js';
 import { formatDuration } from '../duration.js';
 import { EXIT, UsageError } from '../exit.js';
 import { complain, print, printJson, printable } from '../output.js';
@@ -73,6 +73,7 @@ async function serve(options: RunOptions): Promise<number> {
     metricsAddress: metricsAddress ? parseTcpAddress(metricsAddress) : undefined,
   };
   await runDaemon(settings, logger, stop);
+  await whenFileCallsEnd();
   return EXIT.done;
 }
 

@@ -1,0 +1,114 @@
+import { existsSync, readFileSync, writeFileSync } from 'node:fs';
+import t from 'tap';
+import { cli, startCli, startDaemon } from '../support/cli.js';
+import { eventually, mountsUnder, run, scratch } from '../support/index.js';
+import { pod, secret, volumes } from '../support/manager.js';
+
+const volumeMounts = [
+  { name: 'memory', mountPath: "/it's a, path" },
+  { name: 'secret', mountPath: '/tls' },
+];
+const web = pod('web', [volumes.memory(), volumes.secret('tls')], {
+  containers: [{ name: 'main', volumeMounts }],
+});
+
+t.test('apply, status, events and delete', async (t) => {
+  const dir = scratch(t);
+  // Longer than a socket's address can be.
+  const root = `${dir}/${'long'.repeat(40)}`;
+  await startDaemon(t, root);
+  const env = { MOUNTWARDEN_ROOT: root };
+  const mountwarden = (args, input) => cli(args, { env, input: JSON.stringify(input) });
+  const follower = startCli(['events', '--follow'], { env });
+  t.teardown(() => follower.child.kill());
+
+  const late = await mountwarden(['apply', '-f', '-', '--timeout', '1s'], web);
+  t.match(late, {
+    status: 1,
+    stdout: /^pod\/web created/,
+    stderr: /timed out after 1s.*\n.*volume secret: SecretNotFound/,
+  });
+  t.match(await mountwarden(['status', 'web', '--args', 'docker']), {
+    status: 1,
+    stdout: /^$/,
+    stderr: /is pending/,
+  });
+
+  writeFileSync(`${dir}/all.json`, JSON.stringify([web, secret('tls', { key: 'hunter2' })]));
+  const applied = await mountwarden(['apply', '-f', `${dir}/all.json`]);
+  t.match(applied, { status: 0, stdout: /^pod\/web unchanged\nsecret\/tls created/ });
+
+  const [all, json, args, unknown] = await Promise.all([
+    mountwarden(['status']),
+    mountwarden(['status', 'default/web', '--json']),
+    mountwarden(['status', 'web', '--args', 'docker']),
+    mountwarden(['status', 'nobody']),
+  ]);
+  t.match(all.stdout, /^POD +VOLUME +KIND +PHASE +PATH\ndefault\/web +memory +empty-dir +ready/);
+  const [memory, tls] = JSON.parse(json.stdout).volumes.map(({ path }) => path);
+  t.same(
+    run('sh', ['-c', `printf '%s\\n' ${args.stdout}`])
+      .trim()
+      .split('\n'),
+    [
+      `--mount=type=bind,source=${memory},"target=/it's a, path"`,
+      `--mount=type=bind,source=${tls},target=/tls,readonly`,
+    ],
+  );
+  t.match(unknown, { status: 1, stderr: /there is no pod nobody/ });
+
+  t.match(await mountwarden(['delete', 'po', 'web', 'other']), {
+    status: 0,
+    stdout: 'pod/web deleted\npod/other was not there\n',
+  });
+  t.notOk(existsSync(memory));
+  t.equal((await mountwarden(['delete', '-f', `${dir}/all.json`])).status, 0);
+  t.same(mountsUnder(root), []);
+  await eventually(() => /PodReady +default\/web[^]*PodRemoved/.test(follower.stdout));
+  t.notMatch(follower.stdout + all.stdout + json.stdout, /hunter2|\[\d+m/);
+});
+
+t.test('says what is wrong', async (t) => {
+  const root = scratch(t);
+  const results = await Promise.all([
+    cli(['status', '--root', root]),
+    cli(['apply', '--root', root, '-f', '-'], { input: 'kind: Pod\nmetadata: {name: UPPER}' }),
+    cli(['delete', '--root', root, 'deployment', 'web']),
+    cli(['delete', '--root', root, 'pod']),
+    cli(['quarantine', 'purge', '--root', root]),
+  ]);
+  t.match(results, [
+    { status: 1, stderr: /no daemon is running on/ },
+    { status: 2, stderr: /standard input:2: .*metadata.name/ },
+    { status: 2, stderr: /"deployment" is not pod/ },
+    { status: 2, stderr: /say what to delete/ },
+    { status: 2, stderr: /is not a mountwarden root/ },
+  ]);
+});
+
+t.test('quarantine works beside a running daemon', async (t) => {
+  const root = `${scratch(t)}/root`;
+  const daemon = await startDaemon(t, root);
+  await daemon.apply(pod('web', [volumes.disk()]));
+  const { disk } = await daemon.ready('web');
+  writeFileSync(`${disk}/../../../stray`, 'precious');
+  await daemon.remove('Pod', 'web');
+  await daemon.gone('web');
+  const quarantine = (...args) => cli(['quarantine', ...args, '--root', root]);
+
+  const [entry] = JSON.parse((await quarantine('list', '--json')).stdout);
+  t.match(await daemon.metrics(), {
+    mountwarden_quarantine_entries: 1,
+    mountwarden_quarantine_bytes: 8,
+  });
+  const refusals = await Promise.all([
+    quarantine('purge', '../pods'),
+    quarantine('purge', '--older-than', '30d'),
+  ]);
+  t.match(refusals, [{ status: 2 }, { status: 0, stderr: /nothing to purge/ }]);
+  t.equal(run('find', [entry.path, '-type', 'f', '-exec', 'cat', '{}', '+']), 'precious');
+
+  t.match(await quarantine('purge'), { status: 0, stdout: `${entry.id} purged` });
+  t.throws(() => readFileSync(entry.path), { code: 'ENOENT' });
+  t.equal((await daemon.metrics()).mountwarden_quarantine_bytes, 0);
+});

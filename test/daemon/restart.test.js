@@ -1,0 +1,138 @@
+import * as fs from 'node:fs';
+import t from 'tap';
+import { cli, startDaemon } from '../support/cli.js';
+import {
+  disk,
+  eventually,
+  mountsUnder,
+  needsRoot,
+  run,
+  scratch,
+  umount,
+} from '../support/index.js';
+import { configMap, pod, secret, volumes } from '../support/manager.js';
+
+const web = [
+  pod('web', [volumes.memory(), volumes.secret('tls')]),
+  secret('tls', { key: 'hunter2' }),
+];
+const recordOf = (root, name) => {
+  const directory = `${root}/applied/objects`;
+  return `${directory}/${fs.readdirSync(directory).find((each) => each.includes(`_${name}.`))}`;
+};
+
+t.test('whatever was acknowledged survives kill -9', async (t) => {
+  const root = `${scratch(t)}/root`;
+  const first = await startDaemon(t, root);
+  await first.apply(web);
+  await first.ready('web');
+  const before = mountsUnder(root);
+
+  const [applied, deleted, doomed] = [new Set(), new Set(), new Set()];
+  const churn = async (worker) => {
+    for (let index = 0; ; index++) {
+      const name = `job-${worker}-${index}`;
+      await first.apply(pod(name, [volumes.memory()]));
+      applied.add(name);
+      if (index % 2 === 0) continue;
+      doomed.add(name);
+      await first.remove('Pod', name);
+      deleted.add(name);
+    }
+  };
+  const workers = Promise.allSettled([0, 1, 2, 3].map(churn));
+  await eventually(() => deleted.size > 10);
+  await first.stop('SIGKILL');
+  await workers;
+
+  const second = await startDaemon(t, root);
+  const { pods, problems } = await second.until(
+    (state) => state.pods.every(({ phase }) => phase === 'ready') && state,
+  );
+  const names = new Set(pods.map(({ name }) => name));
+  t.same(
+    [...applied].filter((name) => !doomed.has(name) && !names.has(name)),
+    [],
+  );
+  t.same(
+    [...deleted].filter((name) => names.has(name)),
+    [],
+  );
+  t.same(problems, []);
+  t.same(
+    mountsUnder(root).filter(({ id }) => before.some((each) => each.id === id)),
+    before,
+    'nothing was remounted',
+  );
+});
+
+t.test('secrets reach no disk, and after a reboot their pods say why they wait', async (t) => {
+  const root = `${scratch(t)}/root`;
+  const first = await startDaemon(t, root);
+  await first.apply(web);
+  await first.ready('web');
+  await first.stop();
+  for (const { target } of mountsUnder(root)) umount(target);
+  t.notMatch(run('find', [root, '-type', 'f', '-exec', 'cat', '{}', '+']), /hunter2|aHVudGVyMg/);
+
+  const second = await startDaemon(t, root);
+  t.match((await second.podNamed('web')).volumes[1], {
+    reason: 'SecretNotFound',
+    message: /which a reboot clears/,
+  });
+  await second.apply(web[1]);
+  t.equal(fs.readFileSync(`${(await second.ready('web')).secret}/key`, 'utf8'), 'hunter2');
+});
+
+t.test('a damaged record holds back teardown until it is dealt with', async (t) => {
+  const root = `${scratch(t)}/root`;
+  const first = await startDaemon(t, root);
+  await first.apply(web, pod('orphan', [volumes.memory()]));
+  const { memory } = await first.ready('web');
+  await first.ready('orphan');
+  fs.writeFileSync(`${memory}/state`, 'kept');
+  await first.stop();
+  fs.truncateSync(recordOf(root, 'web'), 20);
+  fs.rmSync(recordOf(root, 'orphan'));
+
+  const second = await startDaemon(t, root);
+  t.match(await second.state(), {
+    isComplete: false,
+    problems: [/Pod_default_web.*not valid JSON/],
+    pods: [{ phase: 'recovered' }, { phase: 'recovered' }],
+  });
+  t.match(await second.events(), [{ reason: 'DamagedRecord' }]);
+  await second.apply(web[0]);
+  await second.gone('orphan');
+  t.equal(fs.readFileSync(`${memory}/state`, 'utf8'), 'kept');
+});
+
+t.test(
+  'a full disk is a clear error, loses nothing, and can be freed',
+  needsRoot('loop devices'),
+  async (t) => {
+    const dir = scratch(t);
+    disk(t, { at: `${dir}/root`, sizeMiB: 8, mkfsArgs: ['-m', '0'] });
+    const root = `${dir}/root`;
+    const first = await startDaemon(t, root);
+    const settings = configMap('settings', { value: 'old' });
+    await first.apply(settings, pod('hog', [volumes.disk()]));
+    const hog = (await first.ready('hog')).disk;
+    t.throws(() => fs.writeFileSync(`${hog}/fill`, Buffer.alloc(16 * 2 ** 20)), { code: 'ENOSPC' });
+
+    const large = configMap('settings', { value: 'new'.repeat(200_000) });
+    const refused = await cli(['apply', '--root', root, '-f', '-'], {
+      input: JSON.stringify([...web, large]),
+    });
+    t.match(refused, { status: 1, stderr: /disk is full, so nothing was applied/ });
+    t.equal(fs.readdirSync(`${root}/applied/objects`).length, 2);
+    t.equal(mountsUnder(root).length, 1, 'only the disk');
+    await first.stop('SIGKILL');
+
+    const second = await startDaemon(t, root);
+    t.match(await second.apply(settings), { objects: [{ result: 'unchanged' }] });
+    await second.remove('Pod', 'hog');
+    await second.gone('hog');
+    t.match(await second.apply(large), { objects: [{ result: 'configured' }] });
+  },
+);
