@@ -134,11 +134,11 @@ void References::addOpenFiles(const std::string& task, bool skipsPathHandles) {
     const auto path = proc_.link(links + fd);
     // Sockets, pipes and the like are on no mount.
     if (!path || !(path->empty() || path->starts_with('/'))) continue;
-    const auto info = proc_.file(infos + fd);
-    if (!info || (skipsPathHandles && (numberAfter(*info, "flags:\t", 8) & O_PATH) != 0)) continue;
     struct statx status;
     const bool isKnown = statAt(procDirectory(), (links + fd).c_str(), 0, 0, status) == 0;
-    add(kOpenFile, *path, numberAfter(*info, "mnt_id:\t", 10),
+    const auto info = isKnown && !skipsPathHandles ? std::string() : proc_.file(infos + fd);
+    if (!info || (skipsPathHandles && (numberAfter(*info, "flags:\t", 8) & O_PATH) != 0)) continue;
+    add(kOpenFile, *path, isKnown ? status.stx_mnt_id : numberAfter(*info, "mnt_id:\t", 10),
         isKnown ? deviceNumber(status.stx_dev_major, status.stx_dev_minor) : 0);
     // A container's runtime makes a node of its own, so only the number says which device it is.
     if (isKnown && S_ISBLK(status.stx_mode)) {

@@ -8,6 +8,7 @@ import { writeRecord } from '../store/record.js';
 import { podSite, subPathSite, volumeSite } from '../teardown/pod-directory.js';
 import type { Site } from '../teardown/site.js';
 import { tearDown, wipeSecrets } from '../teardown/tear-down.js';
+import { unmountSite } from '../teardown/unmount-site.js';
 import type { Claims } from './claims.js';
 import type { Devices, StagedDevice, StageRequest } from './devices.js';
 import type { WatchedMount } from './drift.js';
@@ -112,7 +113,9 @@ export class NodePodOperations implements PodOperations<Work, StageRequest, Stag
     drift.forget(path);
 
     const subPaths = { ...subPathSite(pod, location.directory), clearsCovers: context.isWholePod };
-    const blocked = await tearDown(subPaths, policyFor(root, context));
+    // Their directories can wait for the pod's, if that is going too.
+    const clear = context.isWholePod ? unmountSite : tearDown;
+    const blocked = await clear(subPaths, policyFor(root, context));
     if (blocked) {
       await wipeSecrets(site);
       throw blocked;

@@ -19,6 +19,14 @@ export const errno = {
 } as const;
 export type ErrorCode = keyof typeof errno;
 
+// Reversed, so that of two names for one number the first wins: EAGAIN, and not EWOULDBLOCK.
+const NAMES = new Map<number, string>(
+  Object.entries(errno)
+    .map(([name, number]) => [number, name] as const)
+    .toReversed(),
+);
+let meanings: ReturnType<typeof getSystemErrorMap> | undefined;
+
 const PRIVILEGED_CALLS = new Set([
   'mount',
   'umount2',
@@ -60,8 +68,8 @@ export function mountError(
   detail?: string,
 ): MountError {
   const number = typeof code === 'number' ? code : errno[code];
-  const name = Object.entries(errno).find(([, value]) => value === number)?.[0] ?? `E${number}`;
-  const meaning = getSystemErrorMap().get(-number)?.[1];
+  const name = NAMES.get(number) ?? `E${number}`;
+  const meaning = (meanings ??= getSystemErrorMap()).get(-number)?.[1];
   const reason = detail || hintFor(name, syscall);
   const message =
     `${name}: ${meaning ? `${meaning}, ` : ''}${syscall}` +

@@ -1,10 +1,10 @@
 import { hasCode, ignoring } from '../mount/errors.js';
 import { describeHolders, findBindsOf } from '../mount/holders.js';
-import { isWithin, split } from '../mount/paths.js';
-import type { Place } from '../mount/place.js';
+import { below, isWithin, split } from '../mount/paths.js';
 import * as steps from '../mount/steps.js';
 import { pathInFilesystem } from '../mount/table/entry.js';
 import { VolumeError } from '../spec/volume-error.js';
+import { prune } from './prune.js';
 import { moveToQuarantine } from './quarantine.js';
 import type { Site, TeardownPolicy } from './site.js';
 import { BUSY_RETRY_MS } from './unmount-site.js';
@@ -19,7 +19,10 @@ async function findUse({ place, boundary }: Site): Promise<VolumeError | undefin
   const root = pathInFilesystem(host, place.path);
   // Copies of the pod's own subPaths, in a namespace that was cloned from ours, are no use of it.
   const withinPod = `/${split(boundary.parent.path).name}/${boundary.name}/`;
-  const isCopy = (target: string): boolean => `${target}/`.includes(withinPod);
+  const withinSite = `${withinPod}${below(boundary.path, place.path)}/`;
+  // But a container may well have the directory bound at the same path as it has here.
+  const isCopy = (target: string): boolean =>
+    `${target}/`.includes(withinPod) && !`${target}/`.includes(withinSite);
 
   const inUse = (by: string, holders?: VolumeError['holders']): VolumeError =>
     new VolumeError('InUse', `${place.path} is still bound ${by}`, {
@@ -36,26 +39,8 @@ async function findUse({ place, boundary }: Site): Promise<VolumeError | undefin
   return bound && inUse(`at ${bound.target}`);
 }
 
-/** Removes scaffolding and bookkeeping, and gives what is left that is neither. */
-async function prune(place: Place, depth: number, site?: Site): Promise<Place[]> {
-  const isRemoved = async (): Promise<boolean> => {
-    const remove = steps.tolerating(steps.removeEmpty(place.name), 'ENOTEMPTY');
-    return (await place.parent.run([remove]).catch(ignoring('ENOENT')))?.[0] !== null;
-  };
-  if (await isRemoved()) return [];
-  const listed = depth > 0 && (await place.run([steps.list()]).catch(ignoring('ENOTDIR', 'ELOOP')));
-  if (!listed) return [place];
-
-  const left: Place[] = [];
-  for (const name of listed[0]) {
-    if (site?.isBookkeeping?.(name)) await place.run([steps.removeTree(name)]);
-    else left.push(...(await prune(place.child(name), depth - 1)));
-  }
-  return left.length === 0 && !(await isRemoved()) ? [place] : left;
-}
-
 async function keepFiles(site: Site, policy: TeardownPolicy): Promise<VolumeError | undefined> {
-  const left = await prune(site.place, site.depth ?? 0, site);
+  const left = await prune(site);
   for (const place of left) {
     // A rename would carry a mount along, out of sight.
     const { index } = place.namespace;
@@ -70,8 +55,7 @@ async function keepFiles(site: Site, policy: TeardownPolicy): Promise<VolumeErro
       return new VolumeError('FilesKept', `${message}: ${error.message}`, { cause: error });
     }
   }
-  if (left.length === 0 || (await prune(site.place, site.depth ?? 0, site)).length === 0)
-    return undefined;
+  if (left.length === 0 || (await prune(site)).length === 0) return undefined;
   return new VolumeError('FilesKept', `files keep appearing in ${site.place.path}`);
 }
 
@@ -97,7 +81,9 @@ export async function removeFiles(
     return undefined;
   } catch (error) {
     // If what leads there is missing or no directory, there is no such site.
-    if (hasCode(error, 'ENOENT', 'ENOTDIR', 'ELOOP')) return undefined;
+    if (hasCode(error, 'ENOENT', 'ENOTDIR', 'ELOOP') && isWithin(place.path, error.path)) {
+      return undefined;
+    }
     if (hasCode(error, 'EXDEV', 'EBUSY')) return mountAppeared(error);
     throw error;
   }

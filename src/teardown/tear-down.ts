@@ -1,16 +1,20 @@
 import { ignoring } from '../mount/errors.js';
 import { expectTmpfs, removeContents } from '../mount/steps.js';
+import type { MountEntry } from '../mount/table/entry.js';
 import type { VolumeError } from '../spec/volume-error.js';
 import { MOUNT_APPEARED, removeFiles } from './remove-files.js';
 import type { Site, TeardownPolicy } from './site.js';
 import { unmountSite } from './unmount-site.js';
 
+async function ownMounts({ place, isOwn }: Site): Promise<MountEntry[]> {
+  return isOwn ? (await place.namespace.index.current()).at(place.path).filter(isOwn) : [];
+}
+
 /** Unlinks the files of our own secret tmpfs, which a holder could otherwise go on opening. */
-export async function wipeSecrets({ place, contents, isOwn }: Site): Promise<void> {
-  if (contents !== 'secret' || !isOwn) return;
-  const { index } = place.namespace;
-  const own = index.reread((await index.current()).at(place.path)).filter(isOwn);
-  for (const { id } of own) {
+export async function wipeSecrets(site: Site): Promise<void> {
+  const { place, contents } = site;
+  if (contents !== 'secret') return;
+  for (const { id } of await ownMounts(site)) {
     // EXDEV: it is covered, or has a mount inside. The next attempt comes after that has gone.
     await place
       .mounted(id)
@@ -28,6 +32,8 @@ export async function tearDown(
   policy: TeardownPolicy,
 ): Promise<VolumeError | undefined> {
   const attempt = async (): Promise<VolumeError | undefined> => {
+    // What a container has bound is then that tmpfs, and not the directory under it.
+    const isInMemory = site.waitsForContainers && (await ownMounts(site)).length > 0;
     await wipeSecrets(site);
     const blocked = await unmountSite(site, policy);
     if (blocked) {
@@ -35,7 +41,7 @@ export async function tearDown(
       return blocked;
     }
     await policy.afterUnmount?.();
-    return removeFiles(site, policy);
+    return removeFiles(isInMemory ? { ...site, waitsForContainers: false } : site, policy);
   };
 
   const blocked = await attempt();

@@ -1,4 +1,4 @@
-import { describeHolders, findHoldersOfMounts, type Holder } from '../mount/holders.js';
+import { describeHolders, findHoldersOfMounts, type HolderReport } from '../mount/holders.js';
 import type { MountEntry } from '../mount/table/entry.js';
 import { clearMounts, type Hindrance } from '../mount/unmount/clear.js';
 import type { UnmountPolicy } from '../mount/unmount/execute.js';
@@ -12,13 +12,15 @@ export const BUSY_RETRY_MS = 1000;
 
 const HOLDER_SCAN_MS = 2000;
 
-const heldBy = (holders: readonly Holder[]): string =>
-  holders.length > 0 ? `, held by ${describeHolders(holders)}` : '';
+function heldBy(report: HolderReport | undefined): string {
+  if (report?.holders.length) return `, held by ${describeHolders(report.holders)}`;
+  return report?.complete === false ? ' (no holder was found, but not every process was seen)' : '';
+}
 
 class Unmounting implements UnmountPolicy {
   readonly #site: Site;
   readonly #policy: TeardownPolicy;
-  readonly #holders = new Map<MountEntry, Holder[]>();
+  readonly #reports = new Map<MountEntry, HolderReport>();
   /** For each mount that may not be detached, the disk's mount that is the reason. */
   readonly #pinnedBy = new Map<MountEntry, MountEntry>();
 
@@ -38,10 +40,10 @@ class Unmounting implements UnmountPolicy {
     if (trouble === 'busy') {
       this.beforeSlowCall();
       // Look now: after a detach, nothing ties a holder to the path.
-      const { holders } = await findHoldersOfMounts(namespace, going, {
+      const report = await findHoldersOfMounts(namespace, going, {
         timeoutMs: HOLDER_SCAN_MS,
       });
-      this.#holders.set(mount, holders);
+      this.#reports.set(mount, report);
     }
     const disk = forbidsDetach(await namespace.index.current(), going, this.#policy.stagingPath);
     if (disk) this.#pinnedBy.set(mount, disk);
@@ -50,12 +52,12 @@ class Unmounting implements UnmountPolicy {
   };
 
   readonly onDetached: UnmountPolicy['onDetached'] = (trouble, mount) => {
-    const holders = this.#holders.get(mount);
+    const report = this.#reports.get(mount);
     this.#policy.notify({
       type: 'Warning',
       reason: 'LazilyDetached',
-      message: `${mount.target} was ${trouble}${heldBy(holders ?? [])}, and has been detached lazily`,
-      holders,
+      message: `${mount.target} was ${trouble}${heldBy(report)}, and has been detached lazily`,
+      holders: report?.holders,
     });
   };
 
@@ -86,7 +88,7 @@ class Unmounting implements UnmountPolicy {
   }
 
   #explainTrouble(trouble: 'busy' | 'dead' | 'unresponsive', mount: MountEntry): VolumeError {
-    const holders = this.#holders.get(mount);
+    const report = this.#reports.get(mount);
     const disk = this.#pinnedBy.get(mount);
     const { detachInMs } = this.#policy;
     const willDetach = !disk && trouble === 'busy' && Number.isFinite(detachInMs);
@@ -96,14 +98,10 @@ class Unmounting implements UnmountPolicy {
         ? '. It will be detached lazily at the end of the grace period'
         : '';
     const reason = { busy: 'Busy', dead: 'Dead', unresponsive: 'Unresponsive' }[trouble];
-    return new VolumeError(
-      reason,
-      `${mount.target} is ${trouble}${heldBy(holders ?? [])}${outlook}`,
-      {
-        holders,
-        retryWithinMs: willDetach ? Math.min(BUSY_RETRY_MS, detachInMs) : BUSY_RETRY_MS,
-      },
-    );
+    return new VolumeError(reason, `${mount.target} is ${trouble}${heldBy(report)}${outlook}`, {
+      holders: report?.holders,
+      retryWithinMs: willDetach ? Math.min(BUSY_RETRY_MS, detachInMs) : BUSY_RETRY_MS,
+    });
   }
 }
 

@@ -12,6 +12,7 @@ import {
   mountsUnder,
   needsRoot,
   plantCanary,
+  run,
   scratch,
   snapshot,
   umount,
@@ -127,6 +128,17 @@ t.test('a disk emptyDir that is still bound is not emptied', async (t) => {
   t.strictSame(snapshot(`${dir}/bound/sub`), planted);
   umount(`${dir}/bound`);
   await node.gone('p');
+});
+
+t.test('a container may have it bound at the very same path', async (t) => {
+  const node = await openManager(t, scratch(t));
+  const paths = await node.up(pod('p', [volumes.disk()]));
+  const planted = plantCanary(paths.disk);
+  const container = await holdNamespaceCopy(t);
+  run('nsenter', [`--mount=${container.namespace}`, 'mount', '--bind', paths.disk, paths.disk]);
+  await node.startDeleting('p');
+  t.match(await blockedVolume(node, 'InUse'), { holders: [{ pid: container.pid }] });
+  t.strictSame(snapshot(paths.disk), planted);
 });
 
 t.test('a Memory emptyDir is only unmounted, so a container keeps its files', async (t) => {
