@@ -37,6 +37,11 @@ class Survey {
     settled_ = {here_, home_};
     for (; hasNext(); next_++) {
       const std::string& pid = pids_[next_];
+      // Some hosts close init even to root. It is no container of theirs, so that is told apart.
+      if (pid == "1" && !ProcReader().link("1/ns/mnt")) {
+        isInitClosed_ = true;
+        continue;
+      }
       if (visitNamespace(pid, pid)) continue;
       // A process lives on after its first thread has ended.
       for (const std::string& tid : proc_.numbersIn(pid + "/task")) {
@@ -71,6 +76,7 @@ class Survey {
     record.emplace_back("views", std::move(views_));
     record.emplace_back("tasks", std::move(tasks_));
     record.emplace_back("hasGaps", !proc_.isComplete());
+    record.emplace_back("isInitClosed", isInitClosed_);
     record.emplace_back("seesAllPids", seesAllPids_);
     record.emplace_back("isCutShort", next_ < pids_.size());
     return record;
@@ -87,6 +93,9 @@ class Survey {
   std::optional<std::string> visitNamespace(const std::string& pid, const std::string& task) {
     auto name = proc_.link(task + "/ns/mnt");
     if (!name || settled_.contains(*name)) return name;
+    // kdevtmpfs has a namespace of its own, and is no user of anything.
+    const auto status = statusOfProcess(proc_, pid);
+    if (status && status->isKernelThread) return name;
     const auto root = proc_.link(task + "/root");
     if (!root || settled_.contains(*name + *root)) return name;
     const auto text = proc_.file(task + "/mountinfo");
@@ -149,6 +158,7 @@ class Survey {
   const std::string home_;  // That of the process.
   const std::vector<std::string> pids_;
   bool seesAllPids_ = false;
+  bool isInitClosed_ = false;
   size_t next_ = 0;
   std::set<std::string> settled_;
   Value::List views_;

@@ -37,8 +37,10 @@ export interface Scan {
   /** Open block devices. Each is among the open files too. */
   openDevices: Reference[];
   loopDevices: { name: string; path: string }[];
-  /** Every process that /proc shows was read. In a pid namespace, that is short of `complete`. */
+  /** Every process that /proc shows was read, except perhaps init. */
   hasReadAll: boolean;
+  /** /proc is that of the first pid namespace. */
+  seesAllPids: boolean;
   complete: boolean;
   /** A deadline ended it. Unlike a lack of permission, that may be different next time. */
   isCutShort: boolean;
@@ -50,6 +52,7 @@ interface Survey {
   views: { namespace: string; pid: number; root: string; table: PackedTable }[];
   tasks: { pid: number; namespace: string; paths: string; numbers: Float64Array }[];
   hasGaps: boolean;
+  isInitClosed?: boolean;
   seesAllPids?: boolean;
   isCutShort: boolean;
 }
@@ -98,6 +101,7 @@ function viewsOf({ views, here, home }: Survey): Map<string, View> {
 function arrange(survey: Survey, loopDevices: Scan['loopDevices'] | null): Scan {
   const views = viewsOf(survey);
   const hasReadAll = !survey.hasGaps && !survey.isCutShort;
+  const { seesAllPids = false } = survey;
   const scan: Scan = {
     table: views.get(survey.here)?.table ?? new MountTable(),
     views: [...views.values()],
@@ -109,7 +113,8 @@ function arrange(survey: Survey, loopDevices: Scan['loopDevices'] | null): Scan 
       path: withoutDeleted(path),
     })),
     hasReadAll,
-    complete: hasReadAll && survey.seesAllPids === true && loopDevices !== null,
+    seesAllPids,
+    complete: hasReadAll && seesAllPids && !survey.isInitClosed && loopDevices !== null,
     isCutShort: survey.isCutShort,
   };
   for (const { table } of scan.views) {
