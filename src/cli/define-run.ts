@@ -1,4 +1,4 @@
-import { InvalidArgumentError, Option } from 'commander';
+import { Option } from 'commander';
 import type { PurgeOptions } from './commands/quarantine.js';
 import type { RunOptions } from './commands/run.js';
 import {
@@ -10,6 +10,7 @@ import {
   examples,
   jsonOption,
   nonEmpty,
+  positiveInteger,
   type Definition,
   type RootOptions,
 } from './define.js';
@@ -17,11 +18,6 @@ import { parseDuration } from './duration.js';
 
 /** No timer is set for an age, so it has no upper limit. */
 const age = (text: string): number => parseDuration(text) ?? duration(text);
-
-function positiveInteger(text: string): number {
-  if (!/^[1-9]\d{0,5}$/.test(text)) throw new InvalidArgumentError('Give a whole number above 0.');
-  return Number(text);
-}
 
 export const defineRun: Definition = (program, finish) => {
   const command = program.command('run').description('manage the volumes under a root');

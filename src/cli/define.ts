@@ -27,6 +27,11 @@ export function nonEmpty(text: string): string {
   return text;
 }
 
+export function positiveInteger(text: string): number {
+  if (!/^[1-9]\d{0,5}$/.test(text)) throw new InvalidArgumentError('Give a whole number above 0.');
+  return Number(text);
+}
+
 export const durationOption = (flags: string, description: string, defaultMs: number): Option =>
   new Option(flags, description).argParser(duration).default(defaultMs, formatDuration(defaultMs));
 

@@ -3,13 +3,20 @@ import { Command, CommanderError } from 'commander';
 import type { Definition } from './define.js';
 import { examples } from './define.js';
 import { defineClients } from './define-clients.js';
+import { defineDoctor } from './define-doctor.js';
 import { defineMountCommands } from './define-mounts.js';
 import { defineQuarantine, defineRun } from './define-run.js';
 import { EXIT, write } from './exit.js';
 import { printable } from './output.js';
 
 /** In the order of the help. Each imports its implementation only when it is chosen. */
-const DEFINITIONS: Definition[] = [defineRun, defineClients, defineQuarantine, defineMountCommands];
+const DEFINITIONS: Definition[] = [
+  defineRun,
+  defineClients,
+  defineQuarantine,
+  defineMountCommands,
+  defineDoctor,
+];
 
 export async function runProgram(words: string[]): Promise<number> {
   const { version } = createRequire(import.meta.url)('../../package.json') as { version: string };

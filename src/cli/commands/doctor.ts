@@ -1,0 +1,38 @@
+import type { Examiner } from '../../doctor/examiner.js';
+import { openExaminer, type OpenOptions } from '../../doctor/open.js';
+import { contextOf, diagnosisLines } from '../doctor-view.js';
+import { EXIT } from '../exit.js';
+import { print, printJson } from '../output.js';
+
+export interface DoctorOptions extends OpenOptions {
+  probeTimeout: number;
+  apiTimeout: number;
+  overrideDrivers?: boolean | undefined;
+  json?: boolean | undefined;
+}
+
+export async function withExaminer(
+  options: DoctorOptions,
+  work: (examiner: Examiner) => Promise<number>,
+): Promise<number> {
+  const opened = await openExaminer({
+    ...options,
+    probeTimeoutMs: options.probeTimeout,
+    apiTimeoutMs: options.apiTimeout,
+    overridesDrivers: options.overrideDrivers,
+  });
+  return work(opened.examiner).finally(() => opened.close());
+}
+
+export const doctor = (pod: string | undefined, options: DoctorOptions): Promise<number> =>
+  withExaminer(options, async (examiner) => {
+    const diagnosis = await examiner.examine({ pod });
+    const findings = diagnosis.cases.flatMap((each) =>
+      each.findings.map((finding) => ({ ...finding, pod: each.pod })),
+    );
+    // A list that was asked for and didn't come leaves health unknown.
+    const healthy = findings.length === 0 && !(examiner.source && diagnosis.doubt !== undefined);
+    if (options.json) printJson({ healthy, ...contextOf(examiner, diagnosis), findings });
+    else print(diagnosisLines(examiner, diagnosis).join('\n'));
+    return healthy ? EXIT.done : EXIT.failed;
+  });

@@ -1,0 +1,33 @@
+import { sweep as sweepCases } from '../../doctor/sweep.js';
+import { contextOf, repairLines } from '../doctor-view.js';
+import { EXIT } from '../exit.js';
+import { print, printJson } from '../output.js';
+import { withExaminer, type DoctorOptions } from './doctor.js';
+
+export interface SweepCommandOptions extends DoctorOptions {
+  apply?: boolean | undefined;
+  minAge: number;
+  detachAfter: number;
+}
+
+export const sweep = (pod: string | undefined, options: SweepCommandOptions): Promise<number> =>
+  withExaminer(options, async (examiner) => {
+    const apply = options.apply ?? false;
+    const diagnosis = await examiner.examine({ pod });
+    const repairs = await sweepCases(examiner, diagnosis, {
+      apply,
+      minAgeMs: options.minAge,
+      detachAfterMs: options.detachAfter,
+      isNamed: pod !== undefined,
+    });
+    if (options.json) printJson({ applied: apply, ...contextOf(examiner, diagnosis), repairs });
+    else print(repairLines(examiner, diagnosis, repairs).join('\n'));
+
+    // Passing over a pod is routine, unless it is the one that was asked for.
+    const hasFailed = repairs.some(
+      ({ outcome, findings }) =>
+        outcome === 'blocked' ||
+        (apply && pod !== undefined && outcome === 'held' && findings.length > 0),
+    );
+    return hasFailed || diagnosis.doubt !== undefined ? EXIT.failed : EXIT.done;
+  });

@@ -1,0 +1,81 @@
+import type { Holder } from '../mount/holders.js';
+import type { MountEntry } from '../mount/table/entry.js';
+import type { Site } from '../teardown/site.js';
+import type { PodState } from './standing.js';
+
+export const FINDING_KINDS = [
+  'OrphanedPod',
+  'UnresponsiveMount',
+  'DeadMount',
+  'BusyMount',
+  'NestedMount',
+  'DataAtRisk',
+  'StackedMounts',
+  'LeftoverSubPath',
+  'FilesUnderMountPoint',
+  'LeftoverCsiVolume',
+  'UnusedStagingMount',
+  'DeviceStillInUse',
+  'DirectoryInUse',
+  'StillRunning',
+  'Finalizer',
+  'TeardownPending',
+  'Unreadable',
+] as const;
+export type FindingKind = (typeof FINDING_KINDS)[number];
+
+export interface PodRef {
+  /** The name of its directory. */
+  uid: string;
+  name?: string;
+  namespace?: string;
+  state: PodState;
+}
+
+export interface Finding {
+  kind: FindingKind;
+  path: string;
+  cause: string;
+  holders?: readonly Holder[];
+  next: string;
+}
+
+/** One step of a repair. */
+export interface Action {
+  /** `unmount` leaves the directory to the kubelet. `remove` unmounts and then removes it. */
+  verb: 'unmount' | 'remove';
+  site: Site;
+  /** What becomes of the files, for the plan. */
+  effect: string;
+  /** It is passed over unless every step before it has finished. */
+  isLast?: boolean;
+  /** The unresponsive mounts in the site. */
+  hung?: readonly MountEntry[];
+  neverDetaches?: boolean;
+}
+
+/** All that is wrong with one pod, one staging mount or one device, and what would mend it. */
+export interface Case {
+  path: string;
+  pod?: PodRef;
+  findings: Finding[];
+  actions: Action[];
+  /** For a running pod: the unmounts that would save data, if taken the moment that it stops. */
+  rescue?: Action[];
+  /** What the actions leave in place on purpose, and why. */
+  spared: string[];
+  /** How long it has been in a state that allows the actions. */
+  ageMs: number;
+}
+
+export function labelOf({ uid, name, namespace }: PodRef): string {
+  if (name === undefined) return uid;
+  return namespace === undefined ? name : `${namespace}/${name}`;
+}
+
+export function formatAge(ms: number): string {
+  const seconds = Math.round(ms / 1000);
+  if (seconds < 120) return `${seconds}s`;
+  if (seconds < 7200) return `${Math.round(seconds / 60)}m`;
+  return seconds < 172_800 ? `${Math.round(seconds / 3600)}h` : `${Math.round(seconds / 86_400)}d`;
+}

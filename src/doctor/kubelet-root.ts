@@ -1,0 +1,66 @@
+import { hasCode, messageOf } from '../mount/errors.js';
+import type { Namespace } from '../mount/namespace.js';
+import { below, isWithin } from '../mount/paths.js';
+import { Place } from '../mount/place.js';
+import * as steps from '../mount/steps.js';
+import * as layout from '../spec/layout.js';
+import { absoluteRoot, MARK } from '../store/root.js';
+import { DoctorInputError } from './errors.js';
+
+export const DEFAULT_KUBELET_ROOT = '/var/lib/kubelet';
+
+/** A kubelet's root directory. Its paths have no symlink in them, so they match the mount table. */
+export interface KubeletRoot {
+  namespace: Namespace;
+  place: Place;
+  pods: Place;
+  /** Where the kubelet and its drivers stage devices. */
+  plugins: Place;
+  /** The kubelet cleans up only below `pods`, so it leaves this alone. */
+  quarantine: Place;
+  close(): void;
+}
+
+/** The name of the pod directory that a path is in. */
+export function uidOfPath({ pods }: KubeletRoot, path: string): string | undefined {
+  return (isWithin(path, pods.path) && below(pods.path, path).split('/', 1)[0]) || undefined;
+}
+
+export async function openKubeletRoot(namespace: Namespace, given: string): Promise<KubeletRoot> {
+  const pins: { close(): void }[] = [];
+  const close = (): void => pins.splice(0).forEach((each) => each.close());
+  const pin = async (path: string): Promise<Place> => {
+    const pinned = await Place.pin(namespace, path);
+    pins.push(pinned);
+    return pinned.place;
+  };
+  try {
+    const place = await pin(absoluteRoot(namespace, given));
+    const [names] = await place.run([steps.list()]);
+    if (names.includes(MARK)) {
+      throw new DoctorInputError(
+        `${given} belongs to \`mountwarden run\`, not to a kubelet. Use \`mountwarden status\``,
+      );
+    }
+    if (!names.includes(layout.PODS)) {
+      throw new DoctorInputError(`${given} is not a kubelet's root: it has no pods directory`);
+    }
+    // Either may be a symlink to another disk, or a mount of its own.
+    const pods = await pin(place.child(layout.PODS).path);
+    const beside = place.child(layout.PLUGINS);
+    const plugins = names.includes(layout.PLUGINS) ? await pin(beside.path) : beside;
+    await pods.run([steps.list('', 1)]);
+    return { namespace, place, pods, plugins, quarantine: place.child(layout.QUARANTINE), close };
+  } catch (error) {
+    close();
+    if (hasCode(error, 'EACCES')) {
+      throw new DoctorInputError(`${given} can't be read by this user. Run as root`);
+    }
+    if (hasCode(error, 'ENOENT', 'ENOTDIR', 'ELOOP')) {
+      throw new DoctorInputError(
+        `no kubelet root at ${given} (${messageOf(error)}). Name it with --kubelet-root`,
+      );
+    }
+    throw error;
+  }
+}

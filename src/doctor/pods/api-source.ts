@@ -1,0 +1,74 @@
+import { readFileSync } from 'node:fs';
+import { messageOf } from '../../mount/errors.js';
+import { shareFresh } from '../collections.js';
+import { ApiError, type ApiClient } from './api-client.js';
+import * as podList from './pod-list.js';
+
+const PAGE_SIZE = 500;
+
+export type VersionedList = podList.PodList & { resourceVersion?: string | undefined };
+
+/** One node's pods, from the API server. */
+export class ApiSource implements podList.PodSource {
+  readonly client: ApiClient;
+  readonly node: string;
+
+  constructor(client: ApiClient, node: string) {
+    this.client = client;
+    this.node = node;
+  }
+
+  get origin(): string {
+    return this.client.server;
+  }
+
+  readonly list: () => Promise<VersionedList> = shareFresh(async () => {
+    try {
+      const [doubt, list] = await Promise.all([this.#doubtAboutNode(), this.#listPods()]);
+      return { ...list, doubt };
+    } catch (error) {
+      return podList.doubtful(`${this.origin} did not list the pods: ${messageOf(error)}`);
+    }
+  });
+
+  /** A kubelet's credentials allow no other selector. */
+  podsPath(query: Record<string, string>): string {
+    const search = new URLSearchParams({ fieldSelector: `spec.nodeName=${this.node}`, ...query });
+    return `/api/v1/pods?${search.toString()}`;
+  }
+
+  /** With no resourceVersion asked for, the answer is current, and never a lagging cache's. */
+  async #listPods(): Promise<VersionedList> {
+    const takenMs = Date.now();
+    const pods: podList.ListedPod[] = [];
+    const tokens = new Set<string>();
+    for (let query: Record<string, string> = {}; ;) {
+      const path = this.podsPath({ limit: String(PAGE_SIZE), ...query });
+      const page = podList.readPage(await this.client.request(path));
+      pods.push(...page.pods);
+      if (!page.hasMore) {
+        return { pods: podList.byUid(pods), takenMs, resourceVersion: page.resourceVersion };
+      }
+      if (!page.next || tokens.has(page.next)) throw new Error('a page leads to no next one');
+      tokens.add(page.next);
+      query = { continue: page.next };
+    }
+  }
+
+  /** A selector for any other name gives a well-formed list without this machine's pods. */
+  async #doubtAboutNode(): Promise<string | undefined> {
+    let node: unknown;
+    try {
+      node = await this.client.request(`/api/v1/nodes/${encodeURIComponent(this.node)}`);
+    } catch (error) {
+      if (!(error instanceof ApiError && error.status === 404)) throw error;
+    }
+    if (podList.textAt(node, 'metadata', 'name') !== this.node) {
+      return `the cluster has no node named ${this.node}. Name this one with --node`;
+    }
+    const theirs = podList.textAt(node, 'status', 'nodeInfo', 'bootID');
+    const ours = readFileSync('/proc/sys/kernel/random/boot_id', 'utf8').trim();
+    if (theirs === undefined || theirs === ours) return undefined;
+    return `node ${this.node} is another machine, or its kubelet has not reported since this boot`;
+  }
+}

@@ -1,0 +1,134 @@
+/** What the cluster says about pods, cut down to what decides whether one may be touched. */
+
+export interface ListedPod {
+  /** The name of its directory. For a mirror pod, that is the static pod's config hash. */
+  uid: string;
+  name: string;
+  namespace: string;
+  /** The uid that Events must name. */
+  objectUid: string;
+  nodeName: string | undefined;
+  isStatic: boolean;
+  phase: string | undefined;
+  /** When its deletion was asked for. */
+  deletedMs: number | undefined;
+  /** When its grace period ends. */
+  deadlineMs: number | undefined;
+  lastExitMs: number | undefined;
+  runningContainers: string[];
+  finalizers: string[];
+  hasClaims: boolean;
+}
+
+export interface PodList {
+  pods: ReadonlyMap<string, ListedPod>;
+  /** Why a pod that is missing from it may exist all the same. */
+  doubt?: string | undefined;
+  /** A pod made after this is missing from it. */
+  takenMs: number;
+  /** Set if it may have been made for this namespace alone. */
+  soleNamespace?: string | undefined;
+}
+
+export interface PodSource {
+  /** For people: a file's path or a server's address. */
+  readonly origin: string;
+  readonly node: string | undefined;
+  /** A list that is no older than the call, or as new as a file is. Trouble becomes doubt. */
+  list(): Promise<PodList>;
+}
+
+export const doubtful = (doubt: string): PodList => ({
+  pods: new Map(),
+  doubt,
+  takenMs: Date.now(),
+});
+
+/** Under both uids: a pod copied from a mirror pod has the hash, but a directory of its own. */
+export const byUid = (pods: readonly ListedPod[]): Map<string, ListedPod> =>
+  new Map(pods.flatMap((pod) => [pod.uid, pod.objectUid].map((uid) => [uid, pod] as const)));
+
+/** The value at a path of keys in parsed JSON. */
+export function dig(value: unknown, ...keys: string[]): unknown {
+  let at = value;
+  for (const key of keys) {
+    if (typeof at !== 'object' || at === null) return undefined;
+    at = (at as Record<string, unknown>)[key];
+  }
+  return at;
+}
+
+export function textAt(value: unknown, ...keys: string[]): string | undefined {
+  const found = dig(value, ...keys);
+  return typeof found === 'string' && found !== '' ? found : undefined;
+}
+
+function listAt(value: unknown, ...keys: string[]): unknown[] {
+  const found = dig(value, ...keys);
+  return Array.isArray(found) ? found : [];
+}
+
+function timeAt(value: unknown, ...keys: string[]): number | undefined {
+  const ms = Date.parse(textAt(value, ...keys) ?? '');
+  return Number.isNaN(ms) ? undefined : ms;
+}
+
+const STATUS_LISTS = ['initContainerStatuses', 'containerStatuses', 'ephemeralContainerStatuses'];
+
+export function readPod(object: unknown): ListedPod {
+  const kind = textAt(object, 'kind') ?? 'Pod';
+  if (kind !== 'Pod') throw new Error(`it holds a ${kind}, where only pods belong`);
+  const metadata = dig(object, 'metadata');
+  const objectUid = textAt(metadata, 'uid');
+  if (!objectUid) throw new Error(`pod ${textAt(metadata, 'name') ?? '(unnamed)'} has no uid`);
+
+  const annotation = (name: string) => textAt(metadata, 'annotations', `kubernetes.io/${name}`);
+  const hash = annotation('config.hash') ?? annotation('config.mirror');
+  const statuses = STATUS_LISTS.flatMap((key) => listAt(object, 'status', key));
+  const exits = statuses.flatMap((each) => timeAt(each, 'state', 'terminated', 'finishedAt') ?? []);
+  const deadlineMs = timeAt(metadata, 'deletionTimestamp');
+  const graceMs = 1000 * (Number(dig(metadata, 'deletionGracePeriodSeconds')) || 0);
+  return {
+    uid: hash ?? objectUid,
+    name: textAt(metadata, 'name') ?? objectUid,
+    namespace: textAt(metadata, 'namespace') ?? 'default',
+    objectUid,
+    nodeName: textAt(object, 'spec', 'nodeName'),
+    isStatic: hash !== undefined,
+    phase: textAt(object, 'status', 'phase'),
+    deletedMs: deadlineMs === undefined ? undefined : deadlineMs - graceMs,
+    deadlineMs,
+    lastExitMs: exits.length > 0 ? Math.max(...exits) : undefined,
+    runningContainers: statuses
+      .filter((each) => dig(each, 'state', 'running'))
+      .map((each) => textAt(each, 'name') ?? 'unnamed'),
+    finalizers: listAt(metadata, 'finalizers').map(String),
+    hasClaims: listAt(object, 'spec', 'volumes').some(
+      (volume) => dig(volume, 'persistentVolumeClaim') ?? dig(volume, 'ephemeral'),
+    ),
+  };
+}
+
+export interface Page {
+  pods: ListedPod[];
+  next: string | undefined;
+  hasMore: boolean;
+  resourceVersion: string | undefined;
+}
+
+/** Throws on anything but a list of pods. */
+export function readPage(document: unknown): Page {
+  const kind = textAt(document, 'kind');
+  const items = dig(document, 'items');
+  if (kind === 'Status') throw new Error(`it is an error: ${textAt(document, 'message')}`);
+  if (!Array.isArray(items) || !['List', 'PodList', undefined].includes(kind)) {
+    throw new Error(`it is ${kind ? `a ${kind}, ` : ''}not a list of pods`);
+  }
+  const next = textAt(document, 'metadata', 'continue');
+  return {
+    pods: items.map(readPod),
+    next,
+    hasMore: next !== undefined || Number(dig(document, 'metadata', 'remainingItemCount')) > 0,
+    resourceVersion: textAt(document, 'metadata', 'resourceVersion'),
+  };
+}

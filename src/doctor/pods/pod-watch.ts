@@ -1,0 +1,124 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { messageOf } from '../../mount/errors.js';
+import { ApiError } from './api-client.js';
+import type { ApiSource } from './api-source.js';
+import { byUid, dig, readPod, textAt, type ListedPod, type PodList } from './pod-list.js';
+
+const WATCH_SECONDS = 300;
+/** A connection that has silently died outlasts the timeout that the server was given. */
+const WATCH_LIMIT_MS = 1000 * (WATCH_SECONDS + 30);
+const FIRST_RETRY_MS = 250;
+const LAST_RETRY_MS = 30_000;
+
+export interface WatchListener {
+  /** A pod has been deleted, has completed or has gone. */
+  onEnding(pod: ListedPod): void;
+  /** The list has been read anew, or has fallen into doubt. */
+  onReset(doubt: string | undefined): void;
+}
+
+/** A node's pods, kept current. It only proposes: each repair is checked against a new list. */
+export class PodWatch {
+  /** When each pod was seen to leave the cluster. The caller drops what it no longer needs. */
+  readonly leftAt = new Map<string, number>();
+  readonly #source: ApiSource;
+  readonly #listener: WatchListener;
+  #pods = new Map<string, ListedPod>();
+  #doubt: string | undefined = 'the pods have not been listed yet';
+
+  constructor(source: ApiSource, listener: WatchListener) {
+    this.#source = source;
+    this.#listener = listener;
+  }
+
+  get list(): PodList {
+    return { pods: new Map(this.#pods), doubt: this.#doubt, takenMs: Date.now() };
+  }
+
+  /** Lists and watches until the signal, and starts over after any trouble. */
+  async run(signal: AbortSignal): Promise<void> {
+    for (let retryMs = FIRST_RETRY_MS; !signal.aborted;) {
+      const startedAt = performance.now();
+      try {
+        await this.#follow(await this.#relist(), signal);
+      } catch (error) {
+        // An expired version is routine, and the list that follows at once makes up for it.
+        const hasExpired = error instanceof ApiError && error.status === 410;
+        if (!hasExpired && !signal.aborted) this.#reset(messageOf(error));
+      }
+      if (performance.now() - startedAt > LAST_RETRY_MS) retryMs = FIRST_RETRY_MS;
+      // With jitter, or every node would return to a restarted server at the same moment.
+      await sleep(retryMs * (1 + Math.random()), undefined, { signal }).catch(() => undefined);
+      retryMs = Math.min(2 * retryMs, LAST_RETRY_MS);
+    }
+  }
+
+  #reset(doubt: string | undefined): void {
+    if (doubt !== undefined && doubt === this.#doubt) return;
+    this.#doubt = doubt;
+    this.#listener.onReset(doubt);
+  }
+
+  async #relist(): Promise<string> {
+    const { pods, doubt, resourceVersion } = await this.#source.list();
+    if (doubt !== undefined) throw new Error(doubt);
+    const before = this.#pods;
+    this.#pods = new Map(pods);
+    for (const uid of before.keys()) if (!pods.has(uid)) this.leftAt.set(uid, Date.now());
+    this.#reset(undefined);
+    return resourceVersion ?? '';
+  }
+
+  async #follow(from: string, signal: AbortSignal): Promise<void> {
+    for (let resourceVersion = from; !signal.aborted;) {
+      const path = this.#source.podsPath({
+        watch: 'true',
+        allowWatchBookmarks: 'true',
+        timeoutSeconds: String(WATCH_SECONDS),
+        resourceVersion,
+      });
+      const startedAt = performance.now();
+      // AbortSignal.any would leave a little behind on `signal` with each watch.
+      const ending = new AbortController();
+      const end = (): void => ending.abort();
+      const limit = setTimeout(end, WATCH_LIMIT_MS);
+      signal.addEventListener('abort', end);
+      try {
+        for await (const event of this.#source.client.stream(path, ending.signal)) {
+          resourceVersion = this.#take(event) ?? resourceVersion;
+        }
+      } catch (cause) {
+        if (cause instanceof ApiError && cause.status === 410) throw cause;
+        throw new Error(`the watch on ${this.#source.origin} broke: ${messageOf(cause)}`, {
+          cause,
+        });
+      } finally {
+        clearTimeout(limit);
+        signal.removeEventListener('abort', end);
+      }
+      if (ending.signal.aborted || performance.now() - startedAt < 1000) return;
+    }
+  }
+
+  /** Gives the version to resume from. */
+  #take(event: unknown): string | undefined {
+    const type = textAt(event, 'type');
+    const object = dig(event, 'object');
+    if (type === 'ERROR') {
+      throw new ApiError(Number(dig(object, 'code')), textAt(object, 'message') ?? 'no reason');
+    }
+    if (type !== 'BOOKMARK') {
+      const pod = readPod(object);
+      for (const uid of byUid([pod]).keys()) {
+        if (type === 'DELETED') this.#pods.delete(uid);
+        else this.#pods.set(uid, pod);
+      }
+      if (type === 'DELETED') this.leftAt.set(pod.uid, Date.now());
+      const hasCompleted = pod.phase === 'Succeeded' || pod.phase === 'Failed';
+      if (type === 'DELETED' || pod.deletedMs !== undefined || hasCompleted) {
+        this.#listener.onEnding(pod);
+      }
+    }
+    return textAt(object, 'metadata', 'resourceVersion');
+  }
+}

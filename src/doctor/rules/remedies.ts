@@ -1,0 +1,114 @@
+/** What sweep does about one part of a stopped pod. Pure. */
+import { isWithin } from '../../mount/paths.js';
+import type { MountEntry } from '../../mount/table/entry.js';
+import { subPathSite, volumeSite } from '../../teardown/pod-directory.js';
+import type { Site } from '../../teardown/site.js';
+import type { Action } from '../finding.js';
+import { contentsOf, CSI, mountPointOf, type VolumeDirectory } from '../survey/directories.js';
+import { isExpected, isPodsMemory, layersBelow, type Part, type PodFacts } from './pod-facts.js';
+import type { Symptom } from './symptoms.js';
+
+export const OVERRIDE_FLAG = '--override-drivers';
+
+export interface Remedy {
+  actions: Action[];
+  /** Why the part, or some of it, stays. */
+  spared?: { because: 'driver' | 'kubelet' | 'holder'; text: string };
+}
+
+const KEEPS_FILES = 'any files go to quarantine';
+const EFFECTS = { kept: KEEPS_FILES, disposable: 'its files are deleted', secret: 'it is wiped' };
+
+/** The driver may have more to undo than the mount, and can't once the mount has gone. */
+function isDriversToUnmount(facts: PodFacts, part: Part): boolean {
+  if (facts.overridesDrivers || part.kind !== 'volume' || part.volume.plugin !== CSI) return false;
+  const own = part.mounts.filter((mount) => isExpected(facts, part, mount));
+  return own.length > 0 && !own.some(({ id }) => facts.ailments.has(id));
+}
+
+/**
+ * Whether the running kubelet has this volume in memory: it was on disk when the kubelet started,
+ * or the kubelet mounted it and went on to start the pod. Without vol_data.json it could then never
+ * build an unmounter, and it tries ten times a second with no backoff.
+ */
+export function isKnownToKubelet({ kubelet, directory }: PodFacts, volume: VolumeDirectory) {
+  if (!kubelet || !volume.csiRecord) return false;
+  return volume.csiRecord.modifiedMs < kubelet.startedMs || directory.names.includes('containers');
+}
+
+function siteOf(facts: PodFacts, part: Part): Site {
+  const { place, table } = facts;
+  if (part.kind === 'subPaths') return subPathSite(place, part.name);
+  if (part.kind === 'stray') {
+    const relative = part.path.slice(place.path.length + 1);
+    return { place: place.child(relative), boundary: place, contents: 'kept' };
+  }
+  const contents = contentsOf(part.volume);
+  const site = volumeSite(place, part.volume, contents);
+  if (contents === 'kept') return site;
+  // Only what the survey saw counts: a secret's own tmpfs is wiped, and no other may be.
+  const own = part.mounts.find(
+    (mount) =>
+      mount.target === part.path &&
+      mount.source === 'tmpfs' &&
+      isPodsMemory(facts, mount) &&
+      layersBelow(table, mount) === 0,
+  );
+  const isOwn = (mount: MountEntry): boolean =>
+    mount.major === own?.major && mount.minor === own.minor && mount.target === own.target;
+  return { ...site, isOwn, waitsForContainers: own === undefined };
+}
+
+/** Clears the way, and leaves to the kubelet all that it can remove by itself. */
+export function removeObstacle(facts: PodFacts, part: Part): Action[] {
+  const actions: Action[] = [];
+  const site = siteOf(facts, part);
+  if (part.mounts.length > 0) {
+    const isWiped = site.contents === 'secret' && part.mounts.some((mount) => site.isOwn?.(mount));
+    actions.push({
+      verb: 'unmount',
+      site,
+      effect: isWiped ? EFFECTS.secret : 'no file is touched',
+    });
+  }
+  if (part.kind === 'volume' && part.volume.hasBareFiles) {
+    const place = facts.place.child(mountPointOf(part.volume));
+    const mountPoint: Site = { place, boundary: facts.place, contents: 'kept' };
+    actions.push({ verb: 'remove', site: mountPoint, effect: KEEPS_FILES });
+  }
+  return actions;
+}
+
+export function remedyFor(
+  facts: PodFacts,
+  part: Part,
+  parts: readonly Part[],
+  symptoms: readonly Symptom[],
+): Remedy {
+  const driven = parts.find(
+    (each) => isWithin(each.path, part.path) && isDriversToUnmount(facts, each),
+  );
+  if (driven) {
+    const text = `${driven.path} is a healthy CSI mount, left to its driver without ${OVERRIDE_FLAG}`;
+    return { actions: [], spared: { because: 'driver', text } };
+  }
+  const obstacle = symptoms.length > 0 ? removeObstacle(facts, part) : [];
+  if (facts.pod.state !== 'orphaned') {
+    // The flag is for a driver that will never come, and that is no symptom of the mount's.
+    const isOverridden =
+      facts.overridesDrivers && part.kind === 'volume' && part.volume.plugin === CSI;
+    return { actions: isOverridden ? removeObstacle(facts, part) : obstacle };
+  }
+  if (part.kind === 'stray') return { actions: removeObstacle(facts, part) };
+
+  if (part.kind === 'volume' && isKnownToKubelet(facts, part.volume)) {
+    const text = `${part.path} stays, since the running kubelet still tracks that volume`;
+    return { actions: removeObstacle(facts, part), spared: { because: 'kubelet', text } };
+  }
+  if (facts.holders.ofFiles.some(({ path = '' }) => isWithin(path, part.path))) {
+    const text = `${part.path} stays, since a process is using files in it`;
+    return { actions: removeObstacle(facts, part), spared: { because: 'holder', text } };
+  }
+  const site = siteOf(facts, part);
+  return { actions: [{ verb: 'remove', site, effect: EFFECTS[site.contents] }] };
+}

@@ -1,0 +1,154 @@
+/** What is wrong with one part of a pod. Pure. */
+import { isWithin } from '../../mount/paths.js';
+import type { MountEntry } from '../../mount/table/entry.js';
+import { groupBy } from '../collections.js';
+import type { Finding } from '../finding.js';
+import { isStopped } from '../standing.js';
+import { contentsOf, mountPointOf } from '../survey/directories.js';
+import { lineageOf } from '../survey/mounts.js';
+import * as pods from './pod-facts.js';
+
+/** A finding whose next step may depend on what sweep can do. */
+export type Symptom = Omit<Finding, 'next'> & {
+  /** What to do when sweep can't help. */
+  byHand: string;
+};
+
+export function ailmentSymptom(
+  mount: MountEntry,
+  ailment: 'dead' | 'unresponsive',
+  where: string,
+): Symptom {
+  const subject = `The ${pods.describeMount(mount)} at ${where}`;
+  return ailment === 'dead'
+    ? {
+        kind: 'DeadMount',
+        path: mount.target,
+        cause: `${subject} is dead: its server has gone, and every call on it fails.`,
+        byHand: 'It will not recover. Delete the pods that use it, so that it is mounted afresh.',
+      }
+    : {
+        kind: 'UnresponsiveMount',
+        path: mount.target,
+        cause:
+          `${subject} is unresponsive: its server does not answer, and whatever touches it ` +
+          'hangs. If the kubelet does, no new pod starts on this node.',
+        byHand: 'Restore its server, or delete the pods that use it.',
+      };
+}
+
+export function stackSymptom(path: string, count: number, layers: number): Symptom {
+  const growth =
+    count > layers ? ' They multiply through mount propagation, doubling with each new one.' : '';
+  return {
+    kind: 'StackedMounts',
+    path,
+    cause: `${count} mounts are stacked on one path, where there should be one.${growth}`,
+    byHand:
+      'Find what keeps mounting there: often a container that restarts with a Bidirectional ' +
+      "mount of the kubelet's root.",
+  };
+}
+
+function foreignSymptom(facts: pods.PodFacts, part: pods.Part, mount: MountEntry): Symptom {
+  const position = mount.target === part.path && part.kind === 'volume' ? 'on top of' : 'inside';
+  const subject =
+    `A ${pods.describeMount(mount)} is ${position} ${pods.describePart(part)}, ` +
+    'and the kubelet did not put it there.';
+  const isOnDisk = !part.mounts.some((each) => pods.isExpected(facts, part, each));
+  const isEmptied = part.kind === 'volume' && contentsOf(part.volume) !== 'kept' && isOnDisk;
+  const isAtRisk = isEmptied && !facts.ailments.has(mount.id) && !mount.options.includes('ro');
+  if (isAtRisk && !isStopped(facts.pod.state)) {
+    return {
+      kind: 'DataAtRisk',
+      path: mount.target,
+      cause: `${subject} When the pod ends, the kubelet will delete the files behind that mount.`,
+      byHand: 'Unmount it before the pod is deleted, evicted or completes.',
+    };
+  }
+  const harm = isAtRisk ? ', and deletes the files behind it each time that it tries' : '';
+  return {
+    kind: 'NestedMount',
+    path: mount.target,
+    cause: `${subject} The kubelet can't remove the directory while it is there${harm}.`,
+    byHand: 'Unmount it before the pod is deleted.',
+  };
+}
+
+function bareFilesSymptom(facts: pods.PodFacts, part: pods.Part): Symptom[] {
+  if (part.kind !== 'volume' || !part.volume.hasBareFiles) return [];
+  // Some inline drivers, and gitRepo, write files and mount nothing.
+  const mountsNothing = part.volume.csiRecord?.isEphemeral || part.volume.plugin.endsWith('repo');
+  if (mountsNothing && !isStopped(facts.pod.state)) return [];
+  return [
+    {
+      kind: 'FilesUnderMountPoint',
+      path: `${facts.place.path}/${mountPointOf(part.volume)}`,
+      cause:
+        `Nothing is mounted for ${pods.describePart(part)}, yet its mount point holds files. ` +
+        "They are on the node's disk, not on the volume, and the kubelet won't remove them.",
+      byHand: 'Copy out what the pod has written there, then delete the pod.',
+    },
+  ];
+}
+
+export function symptomsOf(facts: pods.PodFacts, part: pods.Part): Symptom[] {
+  const { table, ailments, pod } = facts;
+  const symptoms = bareFilesSymptom(facts, part);
+  const where = pods.describePart(part);
+  const reportedForeign: string[] = [];
+
+  for (const [path, stack] of groupBy(part.mounts, ({ target }) => target)) {
+    const layers = 1 + Math.max(...stack.map((mount) => pods.layersBelow(table, mount)));
+    if (layers > 1) symptoms.push(stackSymptom(path, stack.length, layers));
+
+    const foreign = stack.find((mount) => !pods.isExpected(facts, part, mount));
+    if (foreign && !reportedForeign.some((outer) => isWithin(path, outer))) {
+      reportedForeign.push(path);
+      // A volume's source may have mounts of its own, which matter only once it has to go.
+      const isInOwn = lineageOf(table, foreign).some(
+        (each) => part.mounts.includes(each) && pods.isExpected(facts, part, each),
+      );
+      const isFromSource =
+        isInOwn && (part.kind !== 'volume' || contentsOf(part.volume) === 'kept');
+      const isOnlyAiling = ailments.has(foreign.id) && path === part.path;
+      if ((!isFromSource || isStopped(pod.state)) && !isOnlyAiling) {
+        symptoms.push(foreignSymptom(facts, part, foreign));
+      }
+    }
+
+    const ailing = stack.find(({ id }) => ailments.has(id));
+    const ailment = ailing && ailments.get(ailing.id);
+    if (ailment) symptoms.push(ailmentSymptom(ailing, ailment, where));
+
+    const holders = stack.flatMap(({ id }) => facts.holders.ofMounts.get(id) ?? []);
+    if (holders.length > 0) {
+      symptoms.push({
+        kind: 'BusyMount',
+        path,
+        cause: `The mount at ${where} is busy, so the kubelet can't unmount it.`,
+        holders,
+        byHand: 'Stop the holder, or have it let go.',
+      });
+    }
+  }
+
+  const [subPath] = part.kind === 'subPaths' ? part.mounts : [];
+  if (subPath && isLeftover(facts)) {
+    symptoms.push({
+      kind: 'LeftoverSubPath',
+      path: subPath.target,
+      cause:
+        `A ${pods.describeMount(subPath)} is left over from ${where}. ` +
+        "Deleting the pod's directory by hand would delete the volume's data through it.",
+      byHand: 'Unmount it. Do not use rm -r, even with --one-file-system.',
+    });
+  }
+  return symptoms;
+}
+
+function isLeftover({ pod, directory, processes }: pods.PodFacts): boolean {
+  // A subPath of a hostPath has no volume directory, but then its pod has a process.
+  const hasLostVolumes = directory.volumes.length === 0 && processes.length === 0;
+  return isStopped(pod.state) || (pod.state === 'unknown' && hasLostVolumes);
+}

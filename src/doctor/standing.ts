@@ -1,0 +1,69 @@
+/** Whether a pod is gone. Pure. In any doubt, it is not. */
+import type { ListedPod, PodList } from './pods/pod-list.js';
+import type { PodProcess } from './survey/workloads.js';
+
+export type PodState =
+  /** The cluster wants it. */
+  | 'live'
+  /** The kubelet runs it from a file, so the cluster's list says nothing about it. */
+  | 'static'
+  /** Deleted, with containers that have yet to stop. */
+  | 'stopping'
+  /** Gone from the cluster, with a process that still runs. */
+  | 'lingering'
+  /** Deleted and stopped. The kubelet is tearing it down. */
+  | 'terminating'
+  /** Succeeded or Failed. The kubelet tears its volumes down too. */
+  | 'finished'
+  | 'orphaned'
+  | 'unknown';
+
+export interface Evidence {
+  uid: string;
+  modifiedMs: number;
+  list: PodList;
+  processes: readonly PodProcess[];
+  /** Why there may be processes that were not seen. */
+  processDoubt: string | undefined;
+  isInStaticManifest: boolean;
+  nowMs: number;
+}
+
+export interface Standing {
+  state: PodState;
+  /** How long it is known to have been stopped or gone. */
+  ageMs: number;
+}
+
+const UUID = /^[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}$/;
+const CONFIG_HASH = /^[\da-f]{32}$/;
+
+/** The states in which nothing of the pod runs, or ever will again. */
+export const isStopped = (state: PodState): boolean =>
+  state === 'terminating' || state === 'finished' || state === 'orphaned';
+
+function stateOfListed(pod: ListedPod, hasProcesses: boolean): PodState {
+  const isRunning = hasProcesses || pod.runningContainers.length > 0;
+  if (pod.deletedMs !== undefined) return isRunning ? 'stopping' : 'terminating';
+  return !isRunning && (pod.phase === 'Succeeded' || pod.phase === 'Failed') ? 'finished' : 'live';
+}
+
+export function judge(evidence: Evidence): Standing {
+  const { uid, list, nowMs } = evidence;
+  const listed = list.pods.get(uid);
+  const hasProcesses = evidence.processes.length > 0;
+  if (listed?.isStatic || evidence.isInStaticManifest || CONFIG_HASH.test(uid)) {
+    return { state: 'static', ageMs: 0 };
+  }
+  if (listed) {
+    const times = [listed.deletedMs, listed.lastExitMs].filter((ms) => ms !== undefined);
+    const sinceMs = times.length > 0 ? Math.max(...times) : evidence.modifiedMs;
+    return { state: stateOfListed(listed, hasProcesses), ageMs: Math.max(0, nowMs - sinceMs) };
+  }
+  // The API server gives out only UUIDs, so its list can't speak for any other name.
+  if (list.doubt !== undefined || !UUID.test(uid)) return { state: 'unknown', ageMs: 0 };
+  if (hasProcesses) return { state: 'lingering', ageMs: 0 };
+  if (evidence.processDoubt !== undefined) return { state: 'unknown', ageMs: 0 };
+  // Up to the list's time and no further: a list can't know of a pod that came after it.
+  return { state: 'orphaned', ageMs: Math.max(0, list.takenMs - evidence.modifiedMs) };
+}

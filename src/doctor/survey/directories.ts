@@ -1,0 +1,161 @@
+/** What is on disk under pods/. It crosses no mount, so nothing that is mounted can hang it. */
+import { messageOf } from '../../mount/errors.js';
+import type { Place } from '../../mount/place.js';
+import * as steps from '../../mount/steps.js';
+import * as layout from '../../spec/layout.js';
+import type { Contents } from '../../teardown/site.js';
+import { mapLimited } from '../collections.js';
+import { textAt } from '../pods/pod-list.js';
+
+export const CSI = 'kubernetes.io/csi';
+export const CSI_RECORD = 'vol_data.json';
+
+const CONTENTS: Partial<Record<string, Contents>> = {
+  'kubernetes.io/empty-dir': 'disposable',
+  'kubernetes.io/configmap': 'disposable',
+  'kubernetes.io/downward-api': 'disposable',
+  'kubernetes.io/secret': 'secret',
+  'kubernetes.io/projected': 'secret',
+};
+
+export const contentsOf = ({ plugin, isRaw }: layout.VolumeLocation): Contents =>
+  (!isRaw && CONTENTS[plugin]) || 'kept';
+
+/** Where a volume's own mount belongs, within its pod's directory. */
+export const mountPointOf = (volume: layout.VolumeLocation): string =>
+  layout.volumePath(volume) + (volume.plugin === CSI && !volume.isRaw ? '/mount' : '');
+
+export interface VolumeDirectory extends layout.VolumeLocation {
+  /** Its mount point has no mount on it, is not disposable, and is not empty. */
+  hasBareFiles?: boolean;
+  csiRecord?: { modifiedMs: number; driver: string | undefined; isEphemeral: boolean };
+}
+
+export interface PodDirectory {
+  uid: string;
+  modifiedMs: number;
+  names: string[];
+  volumes: VolumeDirectory[];
+  /** The volumes that have subPaths. */
+  subPaths: string[];
+  unreadable?: string;
+}
+
+const PODS_PER_BATCH = 250;
+const BATCHES_AT_ONCE = 4;
+const RECORD_LIMIT = 65_536;
+const ABSENT = ['ENOENT', 'ENOTDIR', 'ELOOP', 'EXDEV'] as const;
+
+export const listIfThere = (path: string, limit?: number) =>
+  steps.tolerating(steps.list(path, limit), ...ABSENT);
+export const statIfThere = (path: string) => steps.tolerating(steps.stat(path), ...ABSENT);
+export const readIfThere = (path: string) =>
+  steps.tolerating(steps.readFile(path, RECORD_LIMIT), ...ABSENT, 'EINVAL', 'EFBIG');
+
+/** Gathers questions, and asks them all in one trip to a thread. An answer may raise more. */
+class Questions {
+  #pending: { step: steps.Step; use(answer: unknown): void }[] = [];
+
+  ask<Answer>(step: steps.Step<Answer | null>, use: (answer: Answer) => void): void {
+    this.#pending.push({ step, use });
+  }
+
+  async answerAt(place: Place): Promise<void> {
+    while (this.#pending.length > 0) {
+      const round = this.#pending;
+      this.#pending = [];
+      const answers = await place.run(round.map(({ step }) => step));
+      round.forEach((each, index) => answers[index] !== null && each.use(answers[index]));
+    }
+  }
+}
+
+function parseRecord(bytes: Buffer): unknown {
+  try {
+    return JSON.parse(bytes.toString());
+  } catch {
+    return undefined;
+  }
+}
+
+function askAboutVolume(questions: Questions, uid: string, volume: VolumeDirectory): void {
+  if (contentsOf(volume) !== 'kept' || volume.isRaw) return;
+  questions.ask(listIfThere(`${uid}/${mountPointOf(volume)}`, 1), (names) => {
+    volume.hasBareFiles = names.length > 0;
+  });
+  if (volume.plugin !== CSI) return;
+  const path = `${uid}/${layout.volumePath(volume)}/${CSI_RECORD}`;
+  questions.ask(statIfThere(path), ({ modifiedMs }) => {
+    volume.csiRecord = { modifiedMs, driver: undefined, isEphemeral: false };
+    questions.ask(readIfThere(path), (bytes) => {
+      const record = parseRecord(bytes);
+      const isEphemeral = textAt(record, 'volumeLifecycleMode') === 'Ephemeral';
+      volume.csiRecord = { modifiedMs, driver: textAt(record, 'driverName'), isEphemeral };
+    });
+  });
+}
+
+function askAboutPod(questions: Questions, pod: PodDirectory): void {
+  const each = (path: string, use: (name: string) => void): void =>
+    questions.ask(listIfThere(`${pod.uid}/${path}`), (names) => names.toSorted().forEach(use));
+  const askAboutVolumes = (top: string): void =>
+    each(top, (plugin) =>
+      each(`${top}/${plugin}`, (directory) => {
+        const isRaw = top === layout.VOLUME_DEVICES;
+        const volume = { plugin: layout.pluginOfDirectory(plugin), directory, isRaw };
+        pod.volumes.push(volume);
+        askAboutVolume(questions, pod.uid, volume);
+      }),
+    );
+  questions.ask(listIfThere(pod.uid), (names) => {
+    pod.names = names;
+    for (const name of names) {
+      if (name === layout.SUBPATHS) each(name, (volume) => pod.subPaths.push(volume));
+      if (name === layout.VOLUMES || name === layout.VOLUME_DEVICES) askAboutVolumes(name);
+    }
+  });
+}
+
+const isDirectory = ({ mode }: steps.Status): boolean => (mode & 0o170000) === 0o040000;
+const blank = (uid: string, modifiedMs: number): PodDirectory => ({
+  uid,
+  modifiedMs,
+  names: [],
+  volumes: [],
+  subPaths: [],
+});
+
+async function readBatch(pods: Place, uids: readonly string[]): Promise<PodDirectory[]> {
+  const questions = new Questions();
+  const found: PodDirectory[] = [];
+  for (const uid of uids) {
+    questions.ask(statIfThere(uid), (status) => {
+      if (!isDirectory(status)) return;
+      const pod = blank(uid, status.modifiedMs);
+      found.push(pod);
+      askAboutPod(questions, pod);
+    });
+  }
+  try {
+    await questions.answerAt(pods);
+    return found;
+  } catch (error) {
+    const [only] = uids;
+    if (uids.length > 1 || only === undefined) {
+      return (await mapLimited(uids, 1, (uid) => readBatch(pods, [uid]))).flat();
+    }
+    return [{ ...blank(only, Date.now()), unreadable: messageOf(error) }];
+  }
+}
+
+/** All the pod directories, or only those named. */
+export async function readPodDirectories(
+  pods: Place,
+  only?: readonly string[],
+): Promise<PodDirectory[]> {
+  const names = only ?? (await pods.run([steps.list()]))[0].toSorted();
+  const uids = names.filter((name) => name !== 'lost+found');
+  const batches: string[][] = [];
+  while (uids.length > 0) batches.push(uids.splice(0, PODS_PER_BATCH));
+  return (await mapLimited(batches, BATCHES_AT_ONCE, (batch) => readBatch(pods, batch))).flat();
+}

@@ -1,0 +1,62 @@
+/** One pass over /proc, to answer for any number of pods. */
+import { identify, type Finding, type Holder } from '../../mount/holders/holder.js';
+import { stackedOn } from '../../mount/holders/match.js';
+import { scanProcesses, type Reference, type Scan } from '../../mount/holders/scan.js';
+import { isWithin } from '../../mount/paths.js';
+import type { MountEntry } from '../../mount/table/entry.js';
+import { groupBy } from '../collections.js';
+import { uidOfPath, type KubeletRoot } from '../kubelet-root.js';
+import { isKubeletsCopy } from './workloads.js';
+
+const SCAN_TIMEOUT_MS = 5000;
+
+export interface PodHolders {
+  /** Those that make an unmount fail, by the mount's id. */
+  ofMounts: Map<number, Holder[]>;
+  /** Those with a file of the pod's directory itself. */
+  ofFiles: Holder[];
+}
+
+export const NO_HOLDERS: PodHolders = { ofMounts: new Map(), ofFiles: [] };
+
+export const scanForHolders = (root: KubeletRoot): Promise<Scan> =>
+  scanProcesses(root.namespace, { timeoutMs: SCAN_TIMEOUT_MS });
+
+const toFinding = ({ pid, how, path }: Reference): Finding => ({ pid, how, path });
+
+/** The part of a path from the pod's uid on, which is the same however the root is spelled. */
+const fromPods = (path: string): string => path.slice(path.indexOf('/pods/'));
+
+export function holdersFrom(root: KubeletRoot, scan: Scan, host: MountEntry | undefined) {
+  const referencesTo = ({ id }: MountEntry): Reference[] => scan.referencesByMount.get(id) ?? [];
+  const uidOf = ({ path }: Finding): string | undefined => uidOfPath(root, path ?? '');
+  const stacked = groupBy(
+    stackedOn(scan, (path) => isWithin(path, root.pods.path)),
+    uidOf,
+  );
+  const onHost = groupBy((host ? referencesTo(host) : []).map(toFinding), uidOf);
+  // An unmount fails as well if a copy that it would propagate to is in use.
+  const copies = groupBy(
+    scan.views.flatMap(({ table }) => table.entries),
+    (mount) =>
+      referencesTo(mount).length > 0 && isKubeletsCopy(mount) ? fromPods(mount.target) : undefined,
+  );
+
+  return async (uid: string, mounts: readonly MountEntry[]): Promise<PodHolders> => {
+    const byMount = groupBy(
+      stacked.get(uid) ?? [],
+      ({ path = '' }) => mounts.findLast(({ target }) => isWithin(path, target)) ?? 'files',
+    );
+    const ofMounts = new Map<number, Holder[]>();
+    for (const mount of mounts) {
+      const alike = copies
+        .get(fromPods(mount.target))
+        ?.filter((copy) => copy.major === mount.major && copy.minor === mount.minor);
+      const found = [mount, ...(alike ?? [])].flatMap(referencesTo).map(toFinding);
+      const holders = await identify(root.namespace, [...found, ...(byMount.get(mount) ?? [])]);
+      if (holders.length > 0) ofMounts.set(mount.id, holders);
+    }
+    const ofFiles = [...(onHost.get(uid) ?? []), ...(byMount.get('files') ?? [])];
+    return { ofMounts, ofFiles: await identify(root.namespace, ofFiles) };
+  };
+}

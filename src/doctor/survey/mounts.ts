@@ -1,0 +1,98 @@
+/** The mounts below a directory, and whether each answers. */
+import { hasCode } from '../../mount/errors.js';
+import { below, isWithin, split } from '../../mount/paths.js';
+import type { Place } from '../../mount/place.js';
+import { probeHealth, type Health } from '../../mount/probe.js';
+import * as steps from '../../mount/steps.js';
+import { deviceOf, hasServer, type MountEntry } from '../../mount/table/entry.js';
+import type { MountTable } from '../../mount/table/mount-table.js';
+import { groupBy, mapLimited } from '../collections.js';
+
+const PROBES_AT_ONCE = 128;
+
+/** A mount and those that it is on, nearest first. */
+export function lineageOf(table: MountTable, mount: MountEntry): MountEntry[] {
+  const lineage: MountEntry[] = [];
+  for (let at: MountEntry | undefined = mount; at; at = table.parentOf(at)) lineage.push(at);
+  return lineage;
+}
+
+/** The mount that a directory is on. */
+export async function hostOf(place: Place, table: MountTable): Promise<MountEntry | undefined> {
+  const [location] = await place.run([steps.locate()]).catch((error: unknown) => {
+    if (hasCode(error, 'ENOENT')) return [];
+    throw error;
+  });
+  return location && table.byId(location.mountId);
+}
+
+/** Under a root that is a shared bind of itself, each mount has a covered twin. Those are left out. */
+export function mountsBelow(
+  table: MountTable,
+  host: MountEntry | undefined,
+  path: string,
+): MountEntry[] {
+  return table
+    .under(path)
+    .filter((mount) => mount !== host && (!host || lineageOf(table, mount).includes(host)));
+}
+
+/** Whether a path leads to the mount: nothing is on top of it, or over a directory above it. */
+function isInSight(table: MountTable, mount: MountEntry, top: string): boolean {
+  const lineage = lineageOf(table, mount);
+  for (let at = mount.target; at !== top && isWithin(at, top); at = split(at).parent) {
+    const covers = (other: MountEntry): boolean =>
+      !lineage.includes(other) &&
+      lineage.some(({ id, target }) => id === other.parentId && isWithin(other.target, target)) &&
+      // A sibling of ours that is itself below our line is the one that is hidden.
+      !lineage.some((each) => each.parentId === other.parentId && isWithin(at, each.target));
+    if (table.at(at).some(covers)) return false;
+  }
+  return true;
+}
+
+/**
+ * Asks each mount that has a server, from child processes, all at once. A mount is asked only after
+ * those above it have answered, since the path to it would hang. Gives the ailing ones, by id.
+ */
+export async function findAilments(
+  top: Place,
+  table: MountTable,
+  mounts: readonly MountEntry[],
+  timeoutMs: number,
+): Promise<Map<number, Exclude<Health, 'mounted'>>> {
+  const ailments = new Map<number, Exclude<Health, 'mounted'>>();
+  const served = mounts.filter((mount) => hasServer(mount) && isInSight(table, mount, top.path));
+  const isServed = new Set(served);
+  const servedAbove = (mount: MountEntry): MountEntry[] =>
+    lineageOf(table, mount).filter((each) => each !== mount && isServed.has(each));
+
+  const probe = async (mount: MountEntry): Promise<Health | undefined> => {
+    const { parent, name } = split(below(top.path, mount.target));
+    const place = (parent === '' ? top : top.across(parent)).child(name);
+    return probeHealth(place, mount.id, { timeoutMs }).catch((error: unknown) => {
+      // It has gone, or is closed to us. Either way it is not known to be ailing.
+      if (error instanceof Error && 'syscall' in error) return undefined;
+      throw error;
+    });
+  };
+  // Binds of one directory share a fate, and a hundred pods may have the same dead share.
+  const probeBinds = async (binds: MountEntry[]): Promise<void> => {
+    for (const mount of binds) {
+      const health = await probe(mount);
+      if (health === undefined) continue;
+      if (health !== 'mounted') binds.forEach(({ id }) => ailments.set(id, health));
+      return;
+    }
+  };
+
+  const levels = groupBy(served, (mount) => servedAbove(mount).length);
+  for (let depth = 0; levels.has(depth); depth++) {
+    const reachable = (levels.get(depth) ?? []).filter(
+      (mount) => !servedAbove(mount).some(({ id }) => ailments.has(id)),
+    );
+    const binds = groupBy(reachable, (mount) => `${deviceOf(mount)} ${mount.root}`);
+    await mapLimited([...binds.values()], PROBES_AT_ONCE, probeBinds);
+  }
+  return ailments;
+}

@@ -1,0 +1,110 @@
+/** Which pods have a live process. It asks the kernel, never the cluster or the runtime. */
+import { workloadOf } from '../../mount/holders/holder.js';
+import { scanNamespaces, type View } from '../../mount/holders/scan.js';
+import { below, isWithin } from '../../mount/paths.js';
+import { deviceOf, pathInFilesystem, type MountEntry } from '../../mount/table/entry.js';
+import type { MountTable } from '../../mount/table/mount-table.js';
+import { groupBy } from '../collections.js';
+import {
+  findKubelets,
+  isKubelet,
+  listProcesses,
+  type Kubelet,
+  type Process,
+} from '../kubelet-process.js';
+import { uidOfPath, type KubeletRoot } from '../kubelet-root.js';
+import { statIfThere } from './directories.js';
+import { hostOf } from './mounts.js';
+
+export interface PodProcess {
+  pid: number;
+  command: string;
+}
+
+export interface Workloads {
+  byPod: ReadonlyMap<string, PodProcess[]>;
+  kubelet: Kubelet | undefined;
+  /** Why a pod may have processes that can't be seen. */
+  doubt: string | undefined;
+}
+
+const RUNTIME_COMMAND = /^(containerd|crio|dockerd|conmon)/;
+const VOLUME_MOUNT_POINT =
+  /\/pods\/[^/]+\/(volume(s|Devices)\/[^/]+\/[^/]+(\/mount)?|volume-subpaths(\/[^/]+){3})$/;
+
+/** Whether another namespace has a mount only because it inherited or received it from ours. */
+export const isKubeletsCopy = ({ target }: MountEntry): boolean =>
+  /\/pods\/[^/]+\/volume(s|Devices|-subpaths)\/|\/plugins\/kubernetes\.io\//.test(target);
+
+/** Gives the pods whose containers a mount namespace belongs to. */
+function matchViews(root: KubeletRoot, table: MountTable, host: MountEntry | undefined) {
+  const podsInFilesystem = host && pathInFilesystem(host, root.pods.path);
+  const volumes = groupBy(table.under(root.pods.path), (mount) =>
+    VOLUME_MOUNT_POINT.test(`/pods/${below(root.pods.path, mount.target)}`)
+      ? deviceOf(mount)
+      : undefined,
+  );
+
+  // The runtime binds /etc/hosts and the termination log out of the pod's directory.
+  const ownerOfFiles = (mount: MountEntry): string[] => {
+    if (!host || !podsInFilesystem || deviceOf(mount) !== deviceOf(host)) return [];
+    if (!isWithin(mount.root, podsInFilesystem)) return [];
+    const [uid] = below(podsInFilesystem, mount.root).split('/', 1);
+    return uid && !`${mount.target}/`.includes(`/pods/${uid}/`) ? [uid] : [];
+  };
+  const usersOfVolume = (mount: MountEntry): string[] => {
+    const ours = volumes.get(deviceOf(mount))?.filter((each) => isWithin(mount.root, each.root));
+    if (!ours?.length) return [];
+    const isInherited = table
+      .ofDevice(mount)
+      .some((each) => each.root === mount.root && mount.target.endsWith(each.target));
+    return isInherited ? [] : ours.flatMap(({ target }) => uidOfPath(root, target) ?? []);
+  };
+
+  return (view: View, cgroupOwner: string | undefined): Set<string> => {
+    const mounts = view.table.entries.filter((mount) => !isKubeletsCopy(mount));
+    const owners = mounts.flatMap(ownerOfFiles);
+    // Pods share volumes, so a volume speaks only for a container that nothing else accounts for.
+    return new Set(owners.length > 0 || cgroupOwner ? owners : mounts.flatMap(usersOfVolume));
+  };
+}
+
+/** In a container without the host's pids, every pod would seem to have stopped. */
+async function isOutsideNode(root: KubeletRoot, processes: Process[]): Promise<boolean> {
+  if (processes.some((each) => isKubelet(each) || RUNTIME_COMMAND.test(each.command))) return false;
+  const [socket] = await root.place.run([statIfThere('pod-resources/kubelet.sock')]);
+  return socket !== null;
+}
+
+export async function surveyWorkloads(root: KubeletRoot): Promise<Workloads> {
+  const { namespace } = root;
+  const [processes, scan, table] = await Promise.all([
+    listProcesses(),
+    scanNamespaces(namespace),
+    namespace.index.current(),
+  ]);
+  const byPod = new Map<string, PodProcess[]>();
+  const add = (uid: string, pid: number, command: string): void => {
+    const known = byPod.get(uid) ?? [];
+    byPod.set(uid, known);
+    if (!known.some((each) => each.pid === pid)) known.push({ pid, command });
+  };
+
+  const byPid = new Map(
+    processes.map((each) => [each.pid, { ...each, ...workloadOf(each.cgroups) }]),
+  );
+  for (const { pid, command, podUid } of byPid.values()) if (podUid) add(podUid, pid, command);
+  const podsOf = matchViews(root, table, await hostOf(root.pods, table));
+  for (const view of scan.views.filter(({ isOurs }) => !isOurs)) {
+    const first = byPid.get(view.pid);
+    for (const uid of podsOf(view, first?.podUid)) add(uid, view.pid, first?.command ?? 'unknown');
+  }
+
+  let doubt: string | undefined;
+  if (!scan.hasReadAll) doubt = 'some processes could not be read. Run as root, or privileged';
+  else if (!scan.seesAllPids && (await isOutsideNode(root, processes))) {
+    doubt = "the node's processes can't be seen from this pid namespace. Run with hostPID";
+  }
+  const [kubelet] = await findKubelets(namespace, processes, root.place.path);
+  return { byPod, kubelet, doubt };
+}

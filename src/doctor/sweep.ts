@@ -1,0 +1,187 @@
+/** Carries out the repairs that a diagnosis proposes, through the daemon's own teardown. */
+import { setTimeout as sleep } from 'node:timers/promises';
+import { messageOf } from '../mount/errors.js';
+import type { MountEntry } from '../mount/table/entry.js';
+import { planClearance } from '../mount/unmount/clear.js';
+import { mountsOf } from '../mount/unmount/plan.js';
+import type { Notice } from '../spec/volume-error.js';
+import type { Site, TeardownPolicy } from '../teardown/site.js';
+import { surveyMounts } from '../teardown/survey.js';
+import { tearDown, wipeSecrets } from '../teardown/tear-down.js';
+import { BUSY_RETRY_MS, unmountSite } from '../teardown/unmount-site.js';
+import { abortIfUnshared } from './abort-fuse.js';
+import { mapLimited } from './collections.js';
+import type { Diagnosis, Examiner } from './examiner.js';
+import { formatAge, type Action, type Case, type Finding, type PodRef } from './finding.js';
+
+const REPAIRS_AT_ONCE = 32;
+
+export interface SweepOptions {
+  minAgeMs: number;
+  /** How long a busy mount's holder gets before the mount is detached lazily. */
+  detachAfterMs: number;
+  /** The operator named the pod, which waives the minimum age if it is Terminating. */
+  isNamed?: boolean | undefined;
+  signal?: AbortSignal | undefined;
+}
+
+export interface StepReport {
+  verb: Action['verb'];
+  path: string;
+  /** In the order in which they go. */
+  unmounts: string[];
+  effect: string;
+  result: 'planned' | 'done' | 'blocked' | 'skipped';
+  message?: string;
+}
+
+export interface Repair {
+  path: string;
+  pod?: PodRef | undefined;
+  /** `held`: nothing was tried, for `reason`. `blocked`: a step could not finish. */
+  outcome: 'planned' | 'repaired' | 'held' | 'blocked';
+  reason?: string;
+  findings: Finding[];
+  steps: StepReport[];
+  spared: string[];
+  notices: Notice[];
+}
+
+const UNTOUCHABLE: Partial<Record<PodRef['state'], string>> = {
+  live: 'the pod is live',
+  static: 'it is a static pod',
+  stopping: 'its containers have not all stopped',
+  lingering: 'a process still runs in it',
+  unknown: 'the pod is not known to be gone',
+};
+
+/** How long until the case is old enough to repair. */
+export function waitOf({ pod, ageMs }: Case, { minAgeMs, isNamed }: SweepOptions): number {
+  return isNamed && pod?.state === 'terminating' ? 0 : Math.max(0, minAgeMs - ageMs);
+}
+
+function reasonToHold(subject: Case, doubt: string | undefined, options: SweepOptions) {
+  const state = subject.pod?.state;
+  if (doubt !== undefined && (state === undefined || state === 'unknown' || !UNTOUCHABLE[state])) {
+    return doubt;
+  }
+  if (subject.actions.length === 0) {
+    return (state && UNTOUCHABLE[state]) ?? 'there is nothing that sweep may do';
+  }
+  if (waitOf(subject, options) === 0) return undefined;
+  return `its age is ${formatAge(subject.ageMs)}, and --min-age is ${formatAge(options.minAgeMs)}`;
+}
+
+async function plan(subject: Case, reason: string | undefined): Promise<Repair> {
+  const { path, pod, findings, spared } = subject;
+  const base = { path, pod, findings, spared, notices: [] };
+  if (reason !== undefined) return { ...base, outcome: 'held', reason, steps: [] };
+
+  const steps: StepReport[] = [];
+  const planned = new Set<number>();
+  for (const { verb, site, effect } of subject.actions) {
+    const table = await site.place.namespace.index.current();
+    const mounts = planClearance(surveyMounts(site), table)
+      .flatMap(mountsOf)
+      .filter(({ id }) => !planned.has(id));
+    for (const { id } of mounts) planned.add(id);
+    const unmounts = mounts.map(({ target }) => target);
+    steps.push({ verb, path: site.place.path, unmounts, effect, result: 'planned' });
+  }
+  return { ...base, outcome: 'planned', steps };
+}
+
+/** A stopped pod never starts again by the cluster's doing, so only the kernel is asked anew. */
+async function objection(examiner: Examiner, pod: PodRef | undefined): Promise<string | undefined> {
+  if (!pod) return undefined;
+  const { byPod, doubt } = await examiner.workloads();
+  const [running] = byPod.get(pod.uid) ?? [];
+  return running ? `${running.command} (pid ${running.pid}) runs in the pod` : doubt;
+}
+
+async function wakeKubelet(examiner: Examiner, site: Site, hung: readonly MountEntry[]) {
+  const kubelet = hung.length > 0 ? (await examiner.workloads()).kubelet : undefined;
+  if (!kubelet) return [];
+  const notices = await mapLimited(hung, 1, (mount) => abortIfUnshared(site, mount, kubelet));
+  return notices.filter((notice) => notice !== undefined);
+}
+
+async function attempt(action: Action, policy: TeardownPolicy) {
+  if (action.verb === 'remove') return tearDown(action.site, policy);
+  await wipeSecrets(action.site);
+  return unmountSite(action.site, policy);
+}
+
+/** Takes a case's actions as they stand. The caller answers for the pod's having stopped. */
+export async function execute(
+  examiner: Examiner,
+  subject: Case,
+  { detachAfterMs, signal }: SweepOptions,
+): Promise<Repair> {
+  const { root } = examiner;
+  const repair = await plan(subject, undefined);
+  const detachAt = performance.now() + detachAfterMs;
+
+  /** Gives what stopped the step, if anything did. */
+  const take = async (action: Action): Promise<string | undefined> => {
+    for (let hung = action.hung ?? []; ; hung = []) {
+      const objected = await objection(examiner, subject.pod);
+      if (objected !== undefined) return objected;
+      repair.notices.push(...(await wakeKubelet(examiner, action.site, hung)));
+      const detachInMs = action.neverDetaches ? Infinity : detachAt - performance.now();
+      const blocked = await attempt(action, {
+        quarantine: root.quarantine,
+        stagingPath: root.plugins.path,
+        detachInMs,
+        notify: (notice) => repair.notices.push(notice),
+        signal,
+      });
+      if (blocked?.reason !== 'Busy' || detachInMs <= 0 || detachInMs === Infinity) {
+        return blocked?.message;
+      }
+      await sleep(Math.min(BUSY_RETRY_MS, detachInMs), undefined, { signal });
+    }
+  };
+
+  for (const [index, action] of subject.actions.entries()) {
+    const step = repair.steps[index];
+    if (!step) continue;
+    if (action.isLast && repair.reason !== undefined) {
+      step.result = 'skipped';
+      continue;
+    }
+    const message = await take(action).catch(messageOf);
+    step.result = message === undefined ? 'done' : 'blocked';
+    step.message = message;
+    repair.reason ??= message;
+  }
+  repair.outcome = repair.reason === undefined ? 'repaired' : 'blocked';
+  return repair;
+}
+
+/** Looks at the case again, with a new pod list, and acts only on what it finds then. */
+export async function repairCase(
+  examiner: Examiner,
+  proposed: Case,
+  options: SweepOptions,
+): Promise<Repair> {
+  const { current, doubt } = await examiner.reexamine(proposed);
+  if (!current) return plan(proposed, doubt ?? 'it no longer needs repair');
+  const reason = reasonToHold(current, doubt, options);
+  return reason === undefined ? execute(examiner, current, options) : plan(current, reason);
+}
+
+export async function sweep(
+  examiner: Examiner,
+  { cases, doubt }: Diagnosis,
+  options: SweepOptions & { apply: boolean },
+): Promise<Repair[]> {
+  return mapLimited(cases, REPAIRS_AT_ONCE, async (subject) => {
+    const reason = reasonToHold(subject, doubt, options);
+    if (reason !== undefined || !options.apply) return plan(subject, reason);
+    return repairCase(examiner, subject, options).catch(async (error: unknown) => ({
+      ...(await plan(subject, messageOf(error))),
+      outcome: 'blocked' as const,
+    }));
+  });
+}

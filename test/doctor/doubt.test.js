@@ -1,0 +1,162 @@
+// In any doubt, nothing is an orphan.
+import { existsSync, mkdirSync, utimesSync } from 'node:fs';
+import t from 'tap';
+import { openExaminer } from '../../dist/doctor/open.js';
+import { execute, sweep } from '../../dist/doctor/sweep.js';
+import * as support from '../support/index.js';
+import { cli, fakeKubelet, HOUR_AGO, kindsOf, kubeletTree, podObject, put } from './helpers.js';
+
+const { holdInContainer, isMounted, needsRoot } = support;
+const asRoot = needsRoot("reading every process's namespace");
+const AT_ONCE = { apply: true, minAgeMs: 0, detachAfterMs: 0 };
+
+async function open(t, node, options) {
+  const { examiner, close } = await openExaminer({
+    kubeletRoot: node.root,
+    pods: options?.pods ?? node.listFile(),
+    ...options,
+  });
+  t.teardown(close);
+  return examiner;
+}
+
+const sweepWith = async (examiner, options) =>
+  sweep(examiner, await examiner.examine(), { ...AT_ONCE, ...options });
+
+t.test('a list that may be incomplete removes nothing', asRoot, async (t) => {
+  const node = kubeletTree(t);
+  const orphan = node.pod('orphaned');
+  const secret = orphan.secret();
+  const podLogs = `${node.base}/logs`;
+  mkdirSync(`${podLogs}/bank_ledger-0_${orphan.uid}`, { recursive: true });
+  const { items } = node;
+  const doubts = [
+    [{ kind: 'PodList', metadata: { continue: 'next' }, items }, /one page/],
+    [{ kind: 'PodList', metadata: { remainingItemCount: 3 }, items }, /one page/],
+    [{ kind: 'List', items: [] }, /what kubectl prints when it fails/],
+    [{ kind: 'List', items }, /no pod in the list is on node other/, { node: 'other' }],
+    [{ kind: 'List', items: items.slice(1) }, /only namespace shop.* bank/],
+  ];
+  for (const [document, reason, options] of doubts) {
+    const examiner = await open(t, node, { pods: node.listFile(document), podLogs, ...options });
+    const { doubt, cases } = await examiner.examine();
+    t.match(doubt, reason);
+    t.same(cases, []);
+    t.match(await examiner.examine({ pod: 'bank/ledger-0' }), { doubt: reason });
+    await sweepWith(examiner);
+    t.ok(isMounted(secret));
+  }
+  await sweepWith(await open(t, node, { podLogs }));
+  t.notOk(existsSync(orphan.path), 'the whole list does remove it');
+});
+
+t.test('a file that is no pod list is bad input', async (t) => {
+  const node = kubeletTree(t);
+  const orphan = node.pod('orphaned');
+  const whole = JSON.stringify({ kind: 'List', items: node.items });
+  const inputs = [
+    ['', /JSON/],
+    [whole.slice(0, -40), /JSON/],
+    [JSON.stringify(node.items[0]), /a Pod, not a list/],
+    ['{"kind":"Status","message":"forbidden"}', /an error: forbidden/],
+    ['{"kind":"List","items":[{"kind":"Node","metadata":{"uid":"1"}}]}', /holds a Node/],
+    ['{"kind":"List","items":[{"metadata":{"name":"web"}}]}', /web has no uid/],
+  ];
+  const args = ['sweep', '--kubelet-root', node.root, '--pods', '-', '--apply', '--min-age=0'];
+  await Promise.all(
+    inputs.map(async ([input, stderr]) =>
+      t.match(await cli(t, args, { input }), { status: 2, stderr }),
+    ),
+  );
+  t.ok(existsSync(orphan.path));
+});
+
+t.test('age counts up to the time of the list', asRoot, async (t) => {
+  const node = kubeletTree(t);
+  const [young, newerThanList, old] = [1, 2, 3].map(() => node.pod('orphaned'));
+  newerThanList.age(new Date(Date.now() - 1_800_000));
+  old.age(new Date(Date.now() - 7_200_000));
+  const pods = node.listFile();
+  utimesSync(pods, HOUR_AGO, HOUR_AGO);
+  await sweepWith(await open(t, node, { pods }), { minAgeMs: 300_000 });
+  t.same(
+    [young, newerThanList, old].map(({ path }) => existsSync(path)),
+    [true, true, false],
+  );
+});
+
+t.test('static pods are live, with or without a mirror', asRoot, async (t) => {
+  const node = kubeletTree(t);
+  const unmirrored = node.pod('orphaned', { uid: '0123456789abcdef0123456789abcdef' });
+  const oddlyNamed = node.pod('orphaned', { uid: 'etcd' });
+  const [mirrored, withOwnUid] = [node.pod('orphaned'), node.pod('orphaned')];
+  const annotations = { 'kubernetes.io/config.mirror': mirrored.uid };
+  node.items.push(podObject({ name: 'proxy', state: 'terminating', annotations }));
+  put(`${node.base}/static/pod.yaml`, `metadata:\n  uid: ${withOwnUid.uid}\n`);
+  const config = put(`${node.base}/config.yaml`, 'staticPodPath: "static"\n');
+  await fakeKubelet(t, [`--root-dir=${node.root}`, `--config=${config}`]);
+  const secrets = [unmirrored, oddlyNamed, mirrored, withOwnUid].map((pod) => pod.secret());
+
+  t.match(await node.doctor(), { status: 0 });
+  await node.sweep('--override-drivers');
+  t.same(secrets.map(isMounted), [true, true, true, true]);
+});
+
+t.test('a force-deleted pod whose container runs is untouched', asRoot, async (t) => {
+  const node = kubeletTree(t);
+  const [onDisk, inMemory, onVolume] = [1, 2, 3].map(() => node.pod('orphaned'));
+  mkdirSync(`${node.base}/data`);
+  const bound = [
+    onDisk.emptyDir(),
+    inMemory.secret(),
+    support.bind(`${node.base}/data`, onVolume.volume('local-volume', 'pv')),
+  ];
+  const containers = [];
+  for (const path of bound) containers.push(await holdInContainer(t, path));
+  const before = support.snapshot(node.root);
+
+  t.same(kindsOf(await node.doctor()), ['StillRunning', 'StillRunning', 'StillRunning']);
+  t.match(await node.sweep(onDisk.uid), { status: 1, repairs: [{ outcome: 'held' }] });
+  await node.sweep();
+  t.strictSame(support.snapshot(node.root), before);
+  t.ok(isMounted(bound[2]));
+
+  await Promise.all(containers.map((each) => each.release()));
+  await support.holdNamespaceCopy(t);
+  await node.sweep();
+  t.same(bound.map(existsSync), [false, false, false], 'a mere copy of the mounts is no container');
+});
+
+t.test('what changes after the diagnosis is seen before acting', asRoot, async (t) => {
+  const node = kubeletTree(t);
+  const [relisted, restarted] = [node.pod('orphaned'), node.pod('orphaned')];
+  const secrets = [relisted.secret(), restarted.secret()];
+  const examiner = await open(t, node);
+  const diagnosis = await examiner.examine();
+  t.equal(diagnosis.cases.length, 2);
+
+  node.items.push(podObject({ uid: relisted.uid, name: 'late', state: 'live' }));
+  node.listFile();
+  await holdInContainer(t, secrets[1]);
+  t.match(await sweep(examiner, diagnosis, AT_ONCE), [{ outcome: 'held' }, { outcome: 'held' }]);
+  const stale = diagnosis.cases.find(({ pod }) => pod.uid === restarted.uid);
+  t.match(await execute(examiner, stale, AT_ONCE), {
+    outcome: 'blocked',
+    reason: /runs in the pod/,
+  });
+  t.same(
+    secrets.map((path) => existsSync(`${path}/pass`)),
+    [true, true],
+  );
+});
+
+t.test("without the node's pids, no pod counts as stopped", needsRoot('unshare'), async (t) => {
+  const node = kubeletTree(t);
+  const orphan = node.pod('orphaned');
+  put(`${node.root}/pod-resources/kubelet.sock`);
+  const args = ['sweep', '--kubelet-root', node.root, '--pods', node.listFile()];
+  const wrapper = ['unshare', '--pid', '--fork', '--kill-child', '--mount-proc'];
+  const result = await cli(t, [...args, '--apply', '--min-age=0'], { wrapper });
+  t.match(result, { status: 1, stdout: /hostPID/ });
+  t.ok(existsSync(orphan.path));
+});

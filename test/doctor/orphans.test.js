@@ -1,0 +1,186 @@
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { existsSync, mkdirSync, readFileSync, readdirSync, symlinkSync } from 'node:fs';
+import t from 'tap';
+import * as support from '../support/index.js';
+import { cli, fakeKubelet, findingOf, kindsOf, kubeletTree, put } from './helpers.js';
+
+const { bind, isMounted, mountsUnder, mountTmpfs, needsRoot, plantCanary, snapshot } = support;
+const asRoot = needsRoot("reading every process's namespace");
+
+t.test('doctor and a plan change nothing, and --apply keeps all data', asRoot, async (t) => {
+  const node = kubeletTree(t);
+  const data = `${node.base}/data`;
+  const planted = plantCanary(data);
+  const live = node.pod('live');
+  live.secret();
+  const orphan = node.pod('orphaned');
+  orphan.secret();
+  bind(data, `${orphan.emptyDir()}/foreign`);
+  bind(data, orphan.volume('local-volume', 'pv'));
+  bind(`${data}/nested`, `${orphan.path}/volume-subpaths/pv/app/0`);
+  bind(`${data}/canary.txt`, `${orphan.path}/volume-subpaths/pv/app/1`);
+  put(`${orphan.csi()}/written`, 'by mistake');
+  const hosts = '# Kubernetes-managed hosts file.\nfe00::2\tip6-allrouters\n10.0.0.7\tweb-0\n';
+  put(`${orphan.path}/etc-hosts`, hosts);
+  orphan.age();
+  const before = { files: snapshot(node.root), mounts: mountsUnder(node.root) };
+
+  const report = await node.doctor();
+  t.equal(report.status, 1);
+  t.same(kindsOf(report).toSorted(), [
+    'FilesUnderMountPoint',
+    'LeftoverCsiVolume',
+    'LeftoverSubPath',
+    'NestedMount',
+    'OrphanedPod',
+  ]);
+  t.match(findingOf(report, 'OrphanedPod').pod, { name: 'web-0', state: 'orphaned' });
+  const plan = await node.command('sweep', []);
+  t.equal(plan.status, 0);
+  t.match(plan.stdout, /would +unmount volume-subpaths\/pv\/app\/0[^]*add --apply/);
+  t.strictSame({ files: snapshot(node.root), mounts: mountsUnder(node.root) }, before);
+
+  const swept = await node.sweep();
+  t.equal(swept.status, 0);
+  t.same(readdirSync(`${node.root}/pods`), [live.uid]);
+  t.equal(mountsUnder(node.root).length, 1);
+  t.strictSame(snapshot(data), planted);
+  const [entry] = readdirSync(`${node.root}/quarantine`);
+  t.equal(readFileSync(`${node.root}/quarantine/${entry}/files/written`, 'utf8'), 'by mistake');
+  t.match(await node.doctor(), { status: 0, healthy: true });
+});
+
+t.test('hung, silent and dead mounts are named and cleared', needsRoot('FUSE'), async (t) => {
+  const node = kubeletTree(t);
+  const [hung, silent, dead] = [1, 2, 3].map(() => node.pod('orphaned'));
+  support.hungMount(t, hung.csi());
+  support.deadMount(t, `${dead.emptyDir()}/fuse`);
+  const server = await support.fuseServer(t, silent.csi());
+  const inner = await support.fuseServer(t, `${server.path}/a/deep`);
+  await Promise.all([server.silence(), inner.silence()]);
+
+  const report = await node.doctor();
+  t.same(kindsOf(report, hung), ['OrphanedPod', 'UnresponsiveMount']);
+  t.same(kindsOf(report, dead), ['OrphanedPod', 'NestedMount', 'DeadMount']);
+  t.same(kindsOf(report, silent), ['OrphanedPod', 'UnresponsiveMount', 'NestedMount']);
+  t.equal(inner.swallowed(), 0, 'the mount below a hung one is not asked');
+
+  t.equal((await node.sweep()).status, 0);
+  t.same(mountsUnder(node.root), []);
+  t.same(readdirSync(`${node.root}/pods`), []);
+});
+
+t.test('a healthy CSI mount is left to its driver unless overridden', asRoot, async (t) => {
+  const node = kubeletTree(t);
+  const planted = plantCanary(`${node.base}/data`);
+  const orphan = node.pod('orphaned');
+  const mountPoint = bind(`${node.base}/data`, orphan.csi());
+  const secret = orphan.secret();
+
+  t.match((await node.sweep()).repairs, [{ spared: [/left to its driver/] }]);
+  t.same([isMounted(mountPoint), existsSync(secret)], [true, false]);
+  await node.sweep('--override-drivers');
+  t.notOk(existsSync(orphan.path));
+  t.strictSame(snapshot(`${node.base}/data`), planted);
+});
+
+t.test('a CSI directory that the running kubelet knows stays', needsRoot('FUSE'), async (t) => {
+  const node = kubeletTree(t);
+  const [known, later] = [node.pod('orphaned'), node.pod('orphaned')];
+  const { path } = support.hungMount(t, known.csi());
+  const kubelet = await fakeKubelet(t, ['--root-dir', node.root]);
+  put(`${later.csi()}/../vol_data.json`, '{}');
+
+  const { findings } = await node.doctor(known.uid);
+  t.match(findingOf({ findings }, 'LeftoverCsiVolume').next, /only a restart helps/);
+  await node.sweep();
+  t.notOk(isMounted(path), 'the hung mount goes all the same');
+  t.ok(existsSync(`${path}/../vol_data.json`));
+  t.notOk(existsSync(later.path), 'one that came after its start goes');
+
+  await kubelet.stop();
+  await node.sweep();
+  t.notOk(existsSync(known.path));
+});
+
+t.test(
+  'a caller stuck on a hung mount is woken, unless others share it',
+  needsRoot('FUSE'),
+  async (t) => {
+    const node = kubeletTree(t);
+    await fakeKubelet(t, ['--root-dir', node.root]);
+    const own = await support.fuseServer(t, node.pod('orphaned').volume('flex', 'own'));
+    const shared = await support.fuseServer(t, node.pod('orphaned').volume('flex', 'shared'));
+    const inLivePod = bind(shared.path, node.pod('live').volume('flex', 'shared'));
+    await Promise.all([own.silence(), shared.silence()]);
+    const stuck = once(spawn('stat', ['-f', own.path]), 'close');
+    await support.eventually(() => own.swallowed() > 0);
+
+    t.equal((await node.sweep()).status, 0);
+    t.same(await stuck, [1, null]);
+    await shared.resume();
+    t.ok(existsSync(`${inLivePod}/a`), 'the shared filesystem still works');
+    t.notOk(isMounted(shared.path));
+  },
+);
+
+t.test('a root behind a symlink that is a shared bind of itself', asRoot, async (t) => {
+  const node = kubeletTree(t, { shared: true });
+  bind(node.root, node.root);
+  symlinkSync(node.root, `${node.base}/link`);
+  const live = node.pod('live');
+  live.secret();
+  const orphan = node.pod('orphaned');
+  orphan.secret();
+  t.equal(mountsUnder(orphan.path).length, 2, 'each mount has a twin');
+
+  const flags = ['--kubelet-root', `${node.base}/link/`];
+  t.same(kindsOf(await node.doctor(...flags)), ['OrphanedPod']);
+  t.equal((await node.sweep(...flags)).status, 0);
+  t.same([mountsUnder(orphan.path).length, mountsUnder(live.path).length], [0, 2]);
+  t.notOk(existsSync(orphan.path));
+});
+
+t.test('mounts that multiply, or cover a whole directory', asRoot, async (t) => {
+  const node = kubeletTree(t, { shared: true });
+  const planted = plantCanary(`${node.base}/data`);
+  const [multiplied, covered] = [node.pod('orphaned'), node.pod('orphaned')];
+  const volume = multiplied.volume('local-volume', 'pv');
+  for (let i = 0; i < 5; i++) bind(volume, volume);
+  covered.secret();
+  bind(`${node.base}/data`, `${covered.path}/volumes`);
+
+  t.match(findingOf(await node.doctor(), 'StackedMounts').cause, /^\d+ mounts are stacked/);
+  t.equal((await node.sweep()).status, 0);
+  t.same(mountsUnder(node.root), []);
+  t.same(readdirSync(`${node.root}/pods`), []);
+  t.strictSame(snapshot(`${node.base}/data`), planted);
+});
+
+t.test('nothing is reached through a symlink or deleted under a holder', asRoot, async (t) => {
+  const node = kubeletTree(t);
+  const data = `${node.base}/data`;
+  const planted = plantCanary(data);
+  const [linked, held] = [node.pod('orphaned'), node.pod('orphaned')];
+  symlinkSync(data, `${linked.volume('empty-dir', '')}cache`);
+  symlinkSync(data, `${linked.path}/volumes/kubernetes.io~secret`);
+  symlinkSync(data, `${node.root}/pods/11111111-2222-3333-4444-555555555555`);
+  const cache = held.emptyDir();
+  const holder = await support.holdCwd(t, cache);
+
+  t.match(findingOf(await node.doctor(), 'DirectoryInUse').holders, [{ pid: holder.pid }]);
+  await node.sweep();
+  t.strictSame(snapshot(data), planted);
+  t.same([existsSync(linked.path), existsSync(`${cache}/file`)], [false, true]);
+});
+
+t.test("a root that is no kubelet's is refused", async (t) => {
+  const node = kubeletTree(t);
+  const doctor = (root) => cli(t, ['doctor', '--kubelet-root', root, '--pods', node.listFile()]);
+  t.match(await doctor(`${node.base}/none`), { status: 2, stderr: /no kubelet root at/ });
+  mkdirSync(`${node.base}/empty`);
+  t.match(await doctor(mountTmpfs(`${node.base}/empty`)), { status: 2, stderr: /no pods dir/ });
+  put(`${node.root}/mountwarden-root.json`, '{}');
+  t.match(await doctor(node.root), { status: 2, stderr: /belongs to `mountwarden run`/ });
+});

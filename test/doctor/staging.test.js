@@ -1,0 +1,74 @@
+import { existsSync, mkdirSync } from 'node:fs';
+import t from 'tap';
+import * as support from '../support/index.js';
+import { findingOf, kindsOf, kubeletTree, podObject, put } from './helpers.js';
+
+const { bind, disk, isMounted, needsRoot, plantCanary, snapshot, umount } = support;
+const withDisks = needsRoot('loop devices');
+const csiStaging = (node, id) => `${node.root}/plugins/kubernetes.io/csi/disk.io/${id}/globalmount`;
+
+t.test('staging mounts that no pod uses', withDisks, async (t) => {
+  const node = kubeletTree(t);
+  const idle = disk(t, { at: `${node.root}/plugins/kubernetes.io/aws-ebs/mounts/aws/z/vol-1` });
+  const planted = plantCanary(idle.path);
+  // Two directories of one filesystem: neither is a use of the other.
+  const [used, unused] = ['a', 'b'].map((id) => {
+    mkdirSync(`${node.base}/${id}`);
+    return bind(`${node.base}/${id}`, csiStaging(node, id));
+  });
+  bind(used, node.pod('live').csi());
+  const dead = support.deadMount(t, csiStaging(node, 'c')).path;
+  const paths = [used, unused, idle.path, dead];
+
+  const { findings } = await node.doctor();
+  t.same(
+    findings.filter(({ kind }) => kind === 'UnusedStagingMount').map(({ path }) => path),
+    [idle.path, unused, dead],
+  );
+  await node.sweep();
+  t.same(paths.map(isMounted), [true, true, true, false]);
+
+  const starting = podObject({ name: 'starting', state: 'live' });
+  starting.status.phase = 'Pending';
+  starting.spec.volumes = [{ persistentVolumeClaim: { claimName: 'data' } }];
+  node.items.push(starting);
+  await node.sweep('--override-drivers');
+  t.ok(isMounted(idle.path), 'a starting pod may be about to bind it');
+
+  node.items.pop();
+  await node.sweep('--override-drivers');
+  t.same(paths.map(existsSync), [true, false, false, false]);
+  t.strictSame(snapshot(idle.mount(`${node.base}/again`)), planted);
+});
+
+t.test('files in a staging directory with no mount', async (t) => {
+  const node = kubeletTree(t);
+  const file = put(`${csiStaging(node, 'a')}/table.db`, 'rows');
+  t.same(kindsOf(await node.doctor()), ['FilesUnderMountPoint']);
+  await node.sweep('--override-drivers');
+  t.ok(existsSync(file));
+});
+
+t.test('a device that another namespace still has mounted', withDisks, async (t) => {
+  const node = kubeletTree(t);
+  const { path, device } = disk(t, { at: csiStaging(node, 'a') });
+  const holder = await support.holdNamespaceCopy(t);
+  umount(path);
+  const ours = async () =>
+    (await node.doctor()).findings.filter((f) => f.cause.includes(`${device} `));
+  t.match(findingOf({ findings: await ours() }, 'DeviceStillInUse'), {
+    path,
+    holders: [{ pid: holder.pid, how: 'mount namespace' }],
+  });
+});
+
+t.test('a device that was detached lazily', withDisks, async (t) => {
+  const node = kubeletTree(t);
+  const { path, device } = disk(t, { at: csiStaging(node, 'a') });
+  const holder = await support.holdOpenFile(t, `${path}/log`, { write: true });
+  umount(path, { lazy: true });
+  const { findings } = await node.doctor();
+  const found = findings.find(({ cause }) => cause.startsWith(`${device} `));
+  t.match(found, { kind: 'DeviceStillInUse', path });
+  t.ok(found.holders.some(({ pid }) => pid === holder.pid));
+});
