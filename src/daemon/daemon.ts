@@ -2,6 +2,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Engine } from '../manager/engine.js';
 import { answerProbe, serveProbes, type Probes, type TcpAddress } from '../service/health.js';
+import { releaseMemoryWhenQuiet } from '../service/idle-memory.js';
 import type { Logger } from '../service/logger.js';
 import { Metrics, addProcessMetrics } from '../service/metrics.js';
 import { whenAborted } from '../service/signals.js';
@@ -54,7 +55,10 @@ export async function runDaemon(
   const engine = await openEngine(settings, logger, timeOperations(metrics));
   const parts: { close(): void }[] = [];
   try {
+    const noteActivity = releaseMemoryWhenQuiet(() => engine.reconciler.load().queued > 0);
+    engine.subscribe(noteActivity);
     engine.subscribe((event) => events.add(event));
+    metrics.beforeScrape(noteActivity);
     const catalog = new Catalog(
       engine,
       await AppliedStore.open(engine.root.place),
@@ -82,6 +86,7 @@ export async function runDaemon(
     // Last, so that whoever finds the socket finds a daemon that knows its objects.
     const socket = await listenInRoot(engine.root.place, async (request, response) => {
       if (await answerProbe(probes, request, response)) return;
+      response.once('close', noteActivity);
       await answer({ engine, catalog, events }, request, response);
     });
     parts.push(socket);
