@@ -18,7 +18,7 @@ const fileOption = (): Option =>
   new Option(
     '-f, --filename <path>',
     'a file, a folder, or - for standard input. May be repeated',
-  ).argParser((path, earlier: string[] = []) => [...earlier, nonEmpty(path)]);
+  ).argParser((path, earlier: string[] | undefined) => [...(earlier ?? []), nonEmpty(path)]);
 
 const namespaceOption = (): Option =>
   new Option('-n, --namespace <name>', 'the namespace').argParser(nonEmpty);

@@ -136,7 +136,7 @@ const waitForPod: Action = async (call) => {
   try {
     if (until === 'gone') return await engine.pods.waitUntilGone(ref, wait).then(() => ({}));
     await engine.pods.waitUntilReady(ref, wait);
-    return getPod(call);
+    return await getPod(call);
   } catch (error) {
     if (!(error instanceof WaitError)) throw error;
     const { code, message } = error;

@@ -34,7 +34,7 @@ export class Catalog {
   #hasStarted = false;
   #isComplete = false;
   #turn: Promise<unknown> = Promise.resolve();
-  /** The API has let go of something, which the folder may be waiting for. */
+  /** Something has been let go of, which the folder may be waiting for. */
   onReleased: (() => void) | undefined;
 
   constructor(engine: Engine, store: AppliedStore, hasFolder: boolean) {
@@ -157,6 +157,8 @@ export class Catalog {
       for (const ref of removed) this.#fromFolder.delete(objectKey(ref));
       for (const object of plan.applied) this.#fromFolder.set(keyOf(object), object);
       this.#isFolderComplete = plan.isComplete;
+      // A pod that has just changed may have given up a uid that another waits for.
+      if (plan.applied.length > 0 && plan.problems.length > 0) this.onReleased?.();
       return { latched: this.#change(plan.applied, removed) };
     });
     await latched;

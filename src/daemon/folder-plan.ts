@@ -94,8 +94,12 @@ export function planFolder(reading: Reading, situation: Situation): Plan {
   const removed: KubeObject[] = [];
   const heldUids = new Map<string, string>();
   for (const [key, object] of current) {
-    if (wanted.has(key) && !disputed.has(key)) continue;
-    if (isStill && !disputed.has(key) && !broken.some((file) => mayDefine(file, object))) {
+    if (
+      isStill &&
+      !wanted.has(key) &&
+      !disputed.has(key) &&
+      !broken.some((file) => mayDefine(file, object))
+    ) {
       removed.push(object);
     } else if (object.kind === 'Pod') heldUids.set(object.metadata.uid, key);
   }
@@ -105,9 +109,10 @@ export function planFolder(reading: Reading, situation: Situation): Plan {
     // Applying a pod again would revive a volume that was reported lost.
     if (disputed.has(key) || isDeepStrictEqual(current.get(key), object)) continue;
     const holder = object.kind === 'Pod' ? heldUids.get(object.metadata.uid) : undefined;
-    const clash = holder
-      ? `has the uid of ${holder}, which is still there`
-      : situation.clashOf(object);
+    const clash =
+      holder && holder !== key
+        ? `has the uid of ${holder}, which is still there`
+        : situation.clashOf(object);
     if (clash) problems.push(`${file.path}: ${labelOf(object)}: ${clash}`);
     else changed.push(object);
   }

@@ -35,7 +35,10 @@ function isStartedByRuntime(): boolean {
   if (initRoot !== undefined && initRoot !== identityOf('/')) return true;
   if (process.pid === 1) return true;
   const init = attempt(() => readFileSync('/proc/1/comm', 'utf8').trim()) ?? '';
-  return process.ppid === 1 && WRAPPERS.test(init);
+  if (process.ppid !== 1 || !WRAPPERS.test(init)) return false;
+  // Init also adopts whatever someone has started in the background. Its command came first.
+  const children = attempt(() => readFileSync('/proc/1/task/1/children', 'utf8'));
+  return children === undefined || Number.parseInt(children, 10) === process.pid;
 }
 
 /** For the namespace at `mountNamespace`, or our own. */

@@ -93,3 +93,10 @@ t.test('what is defined twice stays as it is', async (t) => {
   t.same(sameUid.change, NO_CHANGE);
   t.match(sameUid.problems, [/has the uid of Pod default\/web/]);
 });
+
+t.test('a pod takes over a uid only once its owner has let go', async (t) => {
+  const [old, moved, heir] = [withUid(web, 'x'), withUid(web, 'y'), withUid(pod('job', []), 'x')];
+  t.same(plan([old], [file('a', [moved, heir])]).change.applied, ['web']);
+  t.same(plan([moved], [file('a', [moved, heir])]).change.applied, ['job']);
+  t.same(plan([old], [file('a', [heir])]).change, { applied: ['job'], removed: ['web'] });
+});

@@ -1,0 +1,11 @@
+// Preloaded into a daemon: on SIGUSR2, prints how many of its timers are left, unreferenced too.
+const { createHook } = require('node:async_hooks');
+const { writeSync } = require('node:fs');
+
+const timers = new Set();
+let made = 0;
+createHook({
+  init: (id, type) => void (type === 'Timeout' && timers.add(id) && made++),
+  destroy: (id) => void timers.delete(id),
+}).enable();
+process.on('SIGUSR2', () => writeSync(1, `${timers.size} of ${made}\n`));
