@@ -5,7 +5,11 @@ const { writeSync } = require('node:fs');
 const timers = new Set();
 let made = 0;
 createHook({
-  init: (id, type) => void (type === 'Timeout' && timers.add(id) && made++),
+  init(id, type) {
+    if (type !== 'Timeout') return;
+    timers.add(id);
+    made++;
+  },
   destroy: (id) => void timers.delete(id),
 }).enable();
 process.on('SIGUSR2', () => writeSync(1, `${timers.size} of ${made}\n`));
