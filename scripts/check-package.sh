@@ -1,42 +1,98 @@
 #!/bin/bash
-# Installs mountwarden the ways that users do, and calls the library and the command each time.
-# Usage: check-package.sh [WAY…]. The git ways install the last commit, and compile the addon.
-#   tarball  no-scripts  (the default)   git  git-global
+# Installs mountwarden the ways that users do, each in an empty folder. There it sets up and tears
+# down a pod with the command, loads both entries by import and by require(), and compiles a strict
+# TypeScript consumer.
+#
+# Usage: check-package.sh [WAY… | all]
+#   tarball, no-scripts   The default. They must use the prebuilt addon.
+#   git, git-global       They install the last commit, and compile the addon.
 set -euo pipefail
 repo=$(cd "$(dirname "$0")/.." && pwd)
+(($#)) || set -- tarball no-scripts
+[[ $* != all ]] || set -- tarball no-scripts git git-global
+for way in "$@"; do
+  [[ $way =~ ^(tarball|no-scripts|git|git-global)$ ]] || { echo "Unknown way: $way" >&2 && exit 2; }
+done
+
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-(($#)) || set -- tarball no-scripts
+((EUID == 0)) && private=(unshare -m) || private=(unshare -Urm)
 
-(cd "$repo" && npm pack --pack-destination "$work" >/dev/null)
-tarball=$(echo "$work"/*.tgz)
-install=(npm install --no-audit --no-fund --prefer-offline --loglevel=error)
+# An npm that runs this script hands down the repository's own settings.
+unset npm_config_foreground_scripts npm_config_local_prefix
+install() { npm install --no-audit --no-fund --prefer-offline --loglevel=error "$@" >/dev/null; }
+
+tarball() {
+  compgen -G "$work/*.tgz" && return
+  (cd "$repo" && npm pack --pack-destination "$work" >&2) && echo "$work"/*.tgz
+}
+
+# The root is on a tmpfs that goes with the namespace, so the trap meets no mount.
+check_command() {
+  mkdir mnt
+  # shellcheck disable=SC2016
+  "${private[@]}" bash -euo pipefail -c '
+    mount -t tmpfs tmpfs mnt
+    mkdir mnt/manifests && cp "$2" mnt/manifests
+    converge=("$1" run --once --root mnt/root --manifests mnt/manifests --host-propagation ignore)
+    "${converge[@]}" >/dev/null
+    secret=$(echo mnt/root/pods/*/volumes/*secret/credentials)
+    mountpoint -q "$secret"
+    "$1" check "$secret" >/dev/null
+    [[ $(<"$secret/password") == not-a-real-password ]]
+    rm mnt/manifests/*
+    "${converge[@]}" >/dev/null
+    [[ -z $(ls mnt/root/pods) ]]
+  ' - "$1" "$repo/examples/web.yaml"
+}
+
+check_entries() {
+  local use='
+    assert.equal(await library.isMountPoint("/proc"), true);
+    assert.equal(typeof volumes.VolumeManager.open, "function");'
+  node --input-type=module -e "
+    import assert from 'node:assert';
+    import * as library from 'mountwarden';
+    import * as volumes from 'mountwarden/volumes';
+    $use"
+  node --input-type=commonjs -e "
+    const library = require('mountwarden');
+    const volumes = require('mountwarden/volumes');
+    (async () => { $use })();"
+}
+
+check_types() {
+  cp "$repo/test/package/consumer.ts" consumer.mts
+  cp consumer.mts consumer.cts
+  "$repo/node_modules/.bin/tsc" --noEmit --strict --exactOptionalPropertyTypes \
+    --noUncheckedIndexedAccess --skipLibCheck false --module nodenext --target es2022 --lib es2022 \
+    --typeRoots "$repo/node_modules/@types" --types node consumer.mts consumer.cts
+}
 
 for way in "$@"; do
   mkdir "$work/$way"
   cd "$work/$way"
   echo '{}' >package.json
-  command=node_modules/.bin/mountwarden
+  command=$PWD/node_modules/.bin/mountwarden
+  [[ $way == git* ]] || packed=$(tarball)
   case $way in
-    tarball) "${install[@]}" "$tarball" ;;
-    no-scripts) "${install[@]}" --ignore-scripts "$tarball" ;;
-    git) "${install[@]}" "git+file://$repo" ;;
+    tarball) install "$packed" ;;
+    no-scripts) install --ignore-scripts "$packed" ;;
+    git) install "git+file://$repo" ;;
     git-global)
-      "${install[@]}" --global --prefix "$PWD" --install-links "git+file://$repo"
+      install --global --prefix "$PWD" --install-links "git+file://$repo"
       command=$PWD/bin/mountwarden
       cd lib
       ;;
-    *) echo "Unknown way: $way" >&2 && exit 2 ;;
-  esac >/dev/null
+  esac
 
   if [[ $way != git* && -e node_modules/mountwarden/build ]]; then
     echo "$way: the addon was compiled, though the tarball has a prebuilt one" >&2
     exit 1
   fi
-  node -e '
-    assert(require("mountwarden").isMountPointSync("/proc"));
-    import("mountwarden/volumes").then(({ VolumeManager }) => assert(VolumeManager.open));
-  '
-  "$command" check /proc >/dev/null
-  echo "$way: ok"
+  for check in command entries types; do
+    echo -n "$way: $check… "
+    "check_$check" "$command"
+    echo ok
+  done
 done

@@ -1,0 +1,42 @@
+// What a strict TypeScript project may write. scripts/check-package.sh compiles it against the
+// installed package, with skipLibCheck off. Each expected error shows that a type is not `any`.
+import { findHolders, isMountPoint, listMounts, type Holder, type MountEntry } from 'mountwarden';
+import {
+  VolumeError,
+  VolumeManager,
+  type PodStatus,
+  type VolumeEvent,
+  type VolumePlugin,
+} from 'mountwarden/volumes';
+
+const greeter: VolumePlugin<{ text: string }> = {
+  name: 'example.com/greeter',
+  contents: 'disposable',
+  resolve(source) {
+    const text = source.csi?.volumeAttributes['text'];
+    if (text === undefined) throw new VolumeError('NoText', 'give a text', { permanent: true });
+    return { text };
+  },
+  async setUp({ text }, context) {
+    await context.writeFiles([{ path: 'greeting', content: text }]);
+    // @ts-expect-error The built-in plugins' site is not public.
+    console.log(context.site);
+    return { path: context.path };
+  },
+};
+
+export async function useLibrary(path: string): Promise<[boolean, MountEntry[], Holder[]]> {
+  // @ts-expect-error A path is a string.
+  await isMountPoint(1);
+  const { holders } = await findHolders(path);
+  return [await isMountPoint(path), await listMounts({ under: path }), holders];
+}
+
+export async function useVolumes(root: string, events: VolumeEvent[]): Promise<PodStatus> {
+  const manager = await VolumeManager.open({ root, plugins: [greeter] });
+  manager.on('event', (event) => events.push(event));
+  await manager.replaceAll([], { keep: ({ phase }) => phase === 'recovered' });
+  // @ts-expect-error There is no such kind.
+  await manager.delete({ kind: 'Deployment', name: 'web' });
+  return manager.waitForPod({ name: 'web' }, { timeoutMs: 1000 });
+}
