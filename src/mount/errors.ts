@@ -1,5 +1,9 @@
+import { createRequire } from 'node:module';
 import { constants } from 'node:os';
-import { getSystemErrorMap } from 'node:util';
+import type * as Util from 'node:util';
+
+// An import would load every lazy part of the module, at each start of `mountwarden check`.
+const { getSystemErrorMap } = createRequire(import.meta.url)('node:util') as typeof Util;
 
 /** A failed system call, in the shape of Node's own. `errno` is negative, as there. */
 export interface MountError extends Error {
