@@ -2,7 +2,12 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { DeviceNumber } from '../mount/block-steps.js';
 import { ignoring } from '../mount/errors.js';
-import { describeHolders, findHoldersOfDevice, type Holder } from '../mount/holders.js';
+import {
+  describeHolders,
+  findHolders,
+  findHoldersOfDevice,
+  type Holder,
+} from '../mount/holders.js';
 import type { Namespace } from '../mount/namespace.js';
 import { VolumeError } from '../spec/volume-error.js';
 import type { Disk } from './disk.js';
@@ -37,6 +42,14 @@ export async function openersOf(namespace: Namespace, device: DeviceNumber): Pro
   const holders = await holdersOf(namespace, device);
   return holders.filter(
     ({ how, pid }) => (how === 'open device' && pid !== process.pid) || how === 'loop device',
+  );
+}
+
+/** Other processes that have the file itself open, as a download or a virtual machine does. */
+export async function openersOfImage({ place, path }: Disk): Promise<Holder[]> {
+  const { holders } = await findHolders(place.namespace, path);
+  return holders.filter(
+    ({ how, pid }) => (how === 'open file' || how === 'mapped file') && pid !== process.pid,
   );
 }
 

@@ -5,7 +5,7 @@ import { describeHolders } from '../mount/holders.js';
 import type { Place } from '../mount/place.js';
 import { VolumeError } from '../spec/volume-error.js';
 import { DamagedRecordError, readRecord, writeRecord } from '../store/record.js';
-import { openersOf } from './busy.js';
+import { openersOf, openersOfImage } from './busy.js';
 import type { Disk } from './disk.js';
 import { HISTORY_FORMAT, type History } from './records.js';
 import { POLL_MS, SKIP_ZERO_CHECK, type BlockContext, type DeviceRequest } from './request.js';
@@ -40,15 +40,21 @@ export const FILESYSTEMS = [...MKFS_OPTIONS.keys()];
 /** Smaller than any filesystem that we make, and large enough for every probe. */
 const MIN_BYTES = 2 ** 16;
 
-/** Runs mkfs, fsck or the like once there is room for it. */
+/** Runs mkfs, fsck or the like once there is room for it. `afterWait` may throw to prevent it. */
 export function runInTurn(
   { disk, context, turns }: Candidate,
   reason: string,
   tool: string,
   options: readonly string[],
+  afterWait?: () => Promise<void>,
 ): Promise<ToolResult> {
-  const onWait = (): void => context.reportProgress(reason, `${tool} waits for other disks`);
-  return turns.take(context.signal, onWait, () => {
+  let hasWaited = false;
+  const onWait = (): void => {
+    hasWaited = true;
+    context.reportProgress(reason, `${tool} waits for other disks`);
+  };
+  return turns.take(context.signal, onWait, async () => {
+    if (hasWaited) await afterWait?.();
     context.reportProgress(reason, `${tool} is running on ${disk.path}`);
     return runTool(tool, options, disk, context.signal);
   });
@@ -144,7 +150,9 @@ async function decide(
 
 /** Whoever has a blank disk open may be about to write to it. */
 async function refuseIfOpen(candidate: Candidate): Promise<void> {
-  const holders = await openersOf(candidate.disk.place.namespace, candidate.disk.number);
+  const { disk, image } = candidate;
+  const holders = await openersOf(disk.place.namespace, disk.number);
+  if (image) holders.push(...(await openersOfImage(image)));
   if (holders.length === 0) return;
   const message = `${nameOf(candidate)} is not formatted while ${describeHolders(holders)} has it open`;
   throw new VolumeError('DeviceBusy', message, { holders, retryWithinMs: POLL_MS });
@@ -164,19 +172,29 @@ export async function recordUse(file: Place, use: 'filesystem' | 'raw'): Promise
   await writeRecord(HISTORY_FORMAT, file, { use });
 }
 
-/** Gives whether it made the filesystem. Once it resolves, the disk is never formatted again. */
-export async function ensureFilesystem(candidate: Candidate): Promise<boolean> {
-  const { disk, request, context } = candidate;
-  const history = await readHistory(candidate.history);
-  const claimed = await disk.reopen({ exclusive: true, direct: true });
+async function examine(candidate: Candidate, history: History | DamagedRecordError | undefined) {
+  const claimed = await candidate.disk.reopen({ exclusive: true, direct: true });
   // mkfs makes an exclusive open of its own, so ours ends here.
-  const verdict = await claimed
+  return claimed
     .use(() => decide(candidate, claimed, history))
     .catch((error: unknown) => {
       if (!hasCode(error, 'EIO', 'ENODATA', 'EILSEQ')) throw error;
       const message = `${nameOf(candidate)} can't be read, so it is left alone: ${error.message}`;
       throw new VolumeError('DeviceUnreadable', message, { cause: error });
     });
+}
+
+/** Gives whether it made the filesystem. Once it resolves, the disk is never formatted again. */
+export async function ensureFilesystem(candidate: Candidate): Promise<boolean> {
+  const { disk, request, context } = candidate;
+  const history = await readHistory(candidate.history);
+  const verdict = await examine(candidate, history);
+  // Other disks' checks can take hours, in which anyone may have written to this one.
+  const confirm = async (): Promise<void> => {
+    if ((await examine(candidate, history)) === verdict) return refuseIfOpen(candidate);
+    const message = `${nameOf(candidate)} changed while it waited to be formatted`;
+    throw new VolumeError('DeviceBusy', message, { retryWithinMs: POLL_MS });
+  };
 
   if (verdict !== 'mount') {
     await refuseIfOpen(candidate);
@@ -185,7 +203,7 @@ export async function ensureFilesystem(candidate: Candidate): Promise<boolean> {
     await writeRecord(HISTORY_FORMAT, candidate.history, { use: 'formatting', uuid });
     const tool = `mkfs.${request.fsType}`;
     const options = MKFS_OPTIONS.get(request.fsType)?.(uuid, verdict === 'redo') ?? [];
-    const result = await runInTurn(candidate, 'Formatting', tool, options);
+    const result = await runInTurn(candidate, 'Formatting', tool, options, confirm);
     if (result.status !== 0) {
       throw new VolumeError('FormatFailed', describeResult(tool, disk, result));
     }

@@ -7,6 +7,7 @@ import {
   cleanUp,
   disk,
   eventually,
+  holdOpenFile,
   mountsUnder,
   run,
   scratch,
@@ -132,6 +133,38 @@ t.test('runs four of mkfs at once, by descriptor, and delays no other volume', L
   mkfs.open();
   await n.manager.settled(PATIENCE);
   t.equal(n.count('Formatted'), 6);
+});
+
+t.test('looks again at a disk that has had to wait for its mkfs', LOOPS, async (t) => {
+  const blank = (name, path = image(t, { sizeMiB: 8 })) => [
+    ...claim(name, { local: { path } }),
+    user(name, name),
+  ];
+  const late = image(t, { sizeMiB: 8 });
+  const others = ['a', 'b', 'c', 'd'].flatMap((name) => blank(name));
+  const mkfs = gate(t, 'mkfs.ext4');
+  const n = await node(t);
+  await n.manager.apply(others);
+  await eventually(() => mkfs.started().length === 4, PATIENCE);
+  await n.manager.apply(blank('late', late));
+  await eventually(() => /waits/.test(n.statusOf('late').volumes[0].message), PATIENCE);
+  poke(late, 5 * MIB, 'restored meanwhile');
+  const before = checksum(late);
+  mkfs.open();
+  await t.rejects(n.ready('late'), /data at byte/);
+  t.equal(checksum(late), before);
+});
+
+t.test('does not format an image that a process has open', LOOPS, async (t) => {
+  const path = image(t, { sizeMiB: 8 });
+  const before = checksum(path);
+  const writer = await holdOpenFile(t, path, { write: true });
+  const n = await node(t);
+  await n.manager.apply([...claim('a', { local: { path } }), user('p')]);
+  t.match((await n.volumeWith('p', 'DeviceBusy')).holders, [{ pid: writer.pid }]);
+  t.equal(checksum(path), before);
+  await writer.release();
+  await n.ready('p');
 });
 
 t.test('waits for a mkfs that has outlived its manager', LOOPS, async (t) => {
