@@ -46,7 +46,11 @@ async function namesIn(namespace: Namespace, directory: string): Promise<string[
   throw new VolumeError('SysfsMissing', `block volumes need sysfs, and ${directory} is missing`);
 }
 
+/** Disks with a read that is past its deadline. Each search would leave them one more thread. */
+const silentDisks = new Set<string>();
+
 async function readDisk(namespace: Namespace, name: string): Promise<SysfsDisk[]> {
+  if (silentDisks.has(name)) return [];
   const files = ['dev', 'serial', 'device/serial', 'device/wwid', 'device/vpd_pg80'];
   const reads = files.map((file) =>
     steps.tolerating(
@@ -56,8 +60,16 @@ async function readDisk(namespace: Namespace, name: string): Promise<SysfsDisk[]
       'EOPNOTSUPP',
     ),
   );
-  const [dev, virtio, nvme, wwid, scsiPage] =
-    (await namespace.run(reads, { timeoutMs: ANSWER_MS }).catch(ignoring('ETIMEDOUT'))) ?? [];
+  let hasEnded = false;
+  const onEnd = (): void => {
+    hasEnded = true;
+    silentDisks.delete(name);
+  };
+  const answers = await namespace
+    .run(reads, { timeoutMs: ANSWER_MS, onEnd })
+    .catch(ignoring('ETIMEDOUT'));
+  if (!hasEnded) silentDisks.add(name);
+  const [dev, virtio, nvme, wwid, scsiPage] = answers ?? [];
   // The hidden paths of a multipath NVMe disk have no number.
   const number = parseNumber(dev);
   if (!number) return [];
