@@ -1,4 +1,5 @@
 import { hasCode } from '../mount/errors.js';
+import { isWithin } from '../mount/paths.js';
 import type { Place } from '../mount/place.js';
 import * as steps from '../mount/steps.js';
 import type { OperationContext, PodOperations, SetUpOperation } from '../reconciler/ports.js';
@@ -13,6 +14,7 @@ import type { Claims } from './claims.js';
 import type { Devices, StagedDevice, StageRequest } from './devices.js';
 import type { WatchedMount } from './drift.js';
 import type { Work } from './resolve.js';
+import { SetMap } from './set-map.js';
 import { setUpVolume, siteFor } from './set-up.js';
 import { orThrow, policyFor, type Workspace } from './workspace.js';
 
@@ -22,13 +24,12 @@ interface Collaborators extends Workspace {
   onDrift(uid: string, volume: layout.VolumeLocation, message: string): void;
 }
 
-const nameOf = ({ plugin, directory }: layout.VolumeLocation): string => `${plugin}/${directory}`;
-
 /** What the reconciler has done to pod directories and their volumes. */
 export class NodePodOperations implements PodOperations<Work, StageRequest, StagedDevice> {
   readonly #with: Collaborators;
-  /** The pods in which each PersistentVolume is ready. */
-  readonly #sharers = new Map<string, Set<string>>();
+  /** The paths at which each device or PersistentVolume is ready, and the reverse. */
+  readonly #sharers = new SetMap();
+  readonly #sharedAs = new Map<string, string>();
 
   constructor(collaborators: Collaborators) {
     this.#with = collaborators;
@@ -73,8 +74,10 @@ export class NodePodOperations implements PodOperations<Work, StageRequest, Stag
   async setUp(work: Work, operation: SetUpOperation<StagedDevice>) {
     const { uid } = work.pod.metadata;
     const { location } = work;
-    const sharers = this.#sharers.get(nameOf(location));
-    const isSharedWithOtherPods = (sharers?.size ?? 0) > (sharers?.has(uid) ? 1 : 0);
+    const shared =
+      operation.staged?.staged.source.path ?? work.source.persistentVolume?.metadata.name;
+    const sharers = shared === undefined ? [] : [...this.#sharers.get(shared)];
+    const isSharedWithOtherPods = sharers.some((path) => !isWithin(path, this.#pod(uid).path));
     const site = siteFor(this.#with, work, operation, {
       isRepair: operation.isRepair,
       isSharedWithOtherPods,
@@ -83,11 +86,10 @@ export class NodePodOperations implements PodOperations<Work, StageRequest, Stag
     this.#with.drift.forget(site.place.path);
     const { mounts, ...ready } = await setUpVolume(this.#with, work, site, operation);
     this.#watch(site.place.path, mounts, uid, location);
-    if (work.source.persistentVolume) {
-      this.#sharers.set(
-        nameOf(location),
-        (this.#sharers.get(nameOf(location)) ?? new Set<string>()).add(uid),
-      );
+    if (shared !== undefined) {
+      this.#stopSharing(site.place.path);
+      this.#sharers.add(shared, site.place.path);
+      this.#sharedAs.set(site.place.path, shared);
     }
     return ready;
   }
@@ -124,9 +126,13 @@ export class NodePodOperations implements PodOperations<Work, StageRequest, Stag
       await plugin?.tearDown?.({ path, podUid: uid, mounter, signal: context.signal });
     };
     await orThrow(tearDown(site, policyFor(root, context, release)));
+    this.#stopSharing(path);
+  }
 
-    const sharers = this.#sharers.get(nameOf(location));
-    if (sharers?.delete(uid) && sharers.size === 0) this.#sharers.delete(nameOf(location));
+  #stopSharing(path: string): void {
+    const shared = this.#sharedAs.get(path);
+    if (shared !== undefined) this.#sharers.delete(shared, path);
+    this.#sharedAs.delete(path);
   }
 
   /** Apart from `setUp`, so that the callback, which lives long, holds on to nothing of that. */

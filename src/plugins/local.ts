@@ -6,7 +6,7 @@ import { realPath, stat } from '../mount/steps.js';
 import type { LocalSource } from '../spec/objects.js';
 import { setUpDeviceVolume } from '../volume/bind-device.js';
 import { ensureBind } from '../volume/ensure-mount.js';
-import { applyFsGroup } from '../volume/fs-group.js';
+import { applyFsGroupUnlessShared } from '../volume/fs-group.js';
 import type { VolumePlugin } from '../volume/plugin.js';
 import { lookAtSource, type VolumeSite } from '../volume/volume-site.js';
 import { findDirectory, LOCAL_PLUGIN } from './local-directory.js';
@@ -36,9 +36,9 @@ export const local: VolumePlugin<LocalSource> = {
   async setUp(spec, context) {
     const { site, path } = context;
     if (await isDisk(site, spec.path)) return setUpDeviceVolume(context);
+    const wasBound = site.top.isMountPoint;
     await ensureBind(site, await findDirectory(site, spec.path));
-    // Another pod's fsGroup may differ, and it would lose its files.
-    if (!site.isSharedWithOtherPods) await applyFsGroup(site, { readOnly: false });
+    await applyFsGroupUnlessShared(site, wasBound);
     return { path };
   },
 };

@@ -4,7 +4,7 @@ import { hasCode } from '../mount/errors.js';
 import { locate } from '../mount/steps.js';
 import { VolumeError } from '../spec/volume-error.js';
 import { ensureBind, ensureBindAt } from './ensure-mount.js';
-import { applyFsGroup } from './fs-group.js';
+import { applyFsGroupUnlessShared } from './fs-group.js';
 import type { SetUpContext, SetUpResult } from './plugin.js';
 import type { VolumeSite } from './volume-site.js';
 
@@ -30,8 +30,8 @@ export async function bindDevice(site: VolumeSite, staged: StagedDevice): Promis
 /** The whole `setUp` of a plugin whose volume is its device. */
 export async function setUpDeviceVolume(context: SetUpContext): Promise<SetUpResult> {
   const { site, path } = context;
+  const wasBound = site.top.isMountPoint;
   await context.bindDevice();
-  // Another pod's fsGroup may differ, and it would lose its files.
-  if (!site.isRaw && !site.isSharedWithOtherPods) await applyFsGroup(site, { readOnly: false });
+  if (!site.isRaw) await applyFsGroupUnlessShared(site, wasBound);
   return { path };
 }

@@ -1,5 +1,6 @@
 /** Giving a volume's files to the pod's fsGroup. */
 import { hasCode } from '../mount/errors.js';
+import { isWithin } from '../mount/paths.js';
 import type { Place } from '../mount/place.js';
 import { regroupTree, stat, type Step } from '../mount/steps.js';
 import { VolumeError } from '../spec/volume-error.js';
@@ -63,4 +64,26 @@ export async function applyFsGroup(site: VolumeSite, options: FsGroupOptions): P
     const message = `not every file could be given to group ${fsGroup}: ${error.message}`;
     site.notify({ type: 'Warning', reason: 'FsGroupIncomplete', message });
   }
+}
+
+async function isBoundInOtherPod({ place, podDirectory, top }: VolumeSite): Promise<boolean> {
+  const table = await place.namespace.index.current();
+  const own = table.byId(top.mountId);
+  const isInOtherPod = (target: string): boolean =>
+    isWithin(target, podDirectory.parent.path) && !isWithin(target, podDirectory.path);
+  return (
+    own !== undefined &&
+    table.ofDevice(own).some(({ root, target }) => root === own.root && isInOtherPod(target))
+  );
+}
+
+/** For a volume that pods can share. Another's fsGroup may differ, and it would lose its files. */
+export async function applyFsGroupUnlessShared(site: VolumeSite, wasBound: boolean): Promise<void> {
+  if (site.isSharedWithOtherPods || site.pod.spec.securityContext.fsGroup === undefined) return;
+  // After a restart no pod is ready yet. The mounts tell who shares, and the root that a walk ended.
+  if (wasBound && (await isBoundInOtherPod(site))) {
+    const [{ mode }] = await contentsOf(site).isolatedIfFuse().run([stat()]);
+    if ((mode & SETGID_AND_SEARCH) === SETGID_AND_SEARCH) return;
+  }
+  await applyFsGroup(site, { readOnly: false });
 }

@@ -24,7 +24,7 @@ export interface VolumeSite {
   readonly parentMode: number;
   /** It has been ready, and not applied since. Whatever is missing now was taken away. */
   readonly isRepair: boolean;
-  /** Whether a ready volume of another pod has the same PersistentVolume. */
+  /** Whether a ready volume of another pod has the same device or PersistentVolume. */
   readonly isSharedWithOtherPods: boolean;
   readonly signal: AbortSignal;
   notify(notice: Notice): void;

@@ -236,3 +236,22 @@ t.test('a malformed id fails its pod', async (t) => {
     t.equal((await n.volumeWith(name, 'InvalidVolume')).phase, 'failed');
   }
 });
+
+t.test(
+  "a second pod's fsGroup leaves a shared disk alone, after a restart too",
+  LOOPS,
+  async (t) => {
+    cloud(t).attach('nvme1n1', disk(t).device, SERIAL);
+    const grouped = (name, fsGroup) =>
+      pod(name, ebs(name).spec.volumes, { securityContext: { fsGroup } });
+    const first = await node(t);
+    const { data } = await first.up(grouped('a', 1000));
+    await first.up(grouped('b', 2000));
+    t.equal(fs.statSync(data).gid, 1000);
+    await first.manager.close();
+
+    const n = await node(t, first.root);
+    await n.up(grouped('b', 2000));
+    t.equal(fs.statSync(data).gid, 1000);
+  },
+);
