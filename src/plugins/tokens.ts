@@ -1,4 +1,5 @@
 /** Service account tokens, which come from the embedder and are kept until they near their end. */
+import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf } from '../mount/errors.js';
 import type { ServiceAccountTokenProjection } from '../spec/objects.js';
 import { VolumeError } from '../spec/volume-error.js';
@@ -33,6 +34,17 @@ const RENEW_WITHIN_MS = 24 * 60 * 60 * 1000;
 
 const MIN_RENEWAL_MS = 100;
 const RETRY_MS = 10_000;
+const ANSWER_MS = 30_000;
+
+/** A provider need not heed its signal, and must not hold up a retry or a teardown for that. */
+async function awaitAnswer<Answer>(answer: Promise<Answer> | Answer, signal: AbortSignal) {
+  const answered = new AbortController();
+  const deadline = sleep(ANSWER_MS, undefined, {
+    signal: AbortSignal.any([signal, answered.signal]),
+    ref: false,
+  }).then(() => Promise.reject(new Error(`the provider gave no answer in ${ANSWER_MS / 1000} s`)));
+  return Promise.race([answer, deadline]).finally(() => answered.abort());
+}
 
 async function request(
   provider: TokenProvider,
@@ -41,13 +53,14 @@ async function request(
 ): Promise<HeldToken> {
   const { name, namespace, uid } = pod.metadata;
   const { serviceAccountName } = pod.spec;
-  const answer = await provider({
+  const pending = provider({
     pod: { name, namespace, uid },
     serviceAccountName,
     audience,
     expirationSeconds,
     signal,
   });
+  const answer = await awaitAnswer(pending, signal);
   const given = typeof answer === 'string' ? { token: answer } : answer;
   if (typeof given?.token !== 'string') throw new Error('the provider gave no token');
   const now = Date.now();
@@ -69,6 +82,7 @@ export async function freshToken(
   try {
     return await request(provider, projection, context);
   } catch (error) {
+    context.signal.throwIfAborted();
     const message = `no token for ${context.pod.spec.serviceAccountName}: ${messageOf(error)}`;
     const now = Date.now();
     if (!held || now >= held.expiresAt) throw new VolumeError('TokenUnavailable', message);

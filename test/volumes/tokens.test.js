@@ -64,3 +64,13 @@ t.test('a token belongs to the one user of its pod', needsRoot('other owners'), 
   t.same(await ownership({ runAsUser: 7 }, undefined, 8), [0o644, 0, 0]);
   t.same(await ownership({ fsGroup: 9 }, undefined), [0o640, 0, 9]);
 });
+
+t.test('a provider that never answers does not keep its pod from going', async (t) => {
+  let isAsked = false;
+  const serviceAccountToken = () => new Promise(() => (isAsked = true));
+  const node = await startNode(t, { serviceAccountToken });
+  await node.manager.apply([tokenPod()]);
+  await eventually(() => isAsked);
+  await node.down('p');
+  t.same(node.manager.status().pods, []);
+});
