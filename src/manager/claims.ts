@@ -119,6 +119,11 @@ export class Claims {
       const message = `${subject} is bound to persistentvolume "${name}", which is not found`;
       throw new VolumeError('PersistentVolumeNotFound', message);
     }
+    // A name excuses any other misfit, but this one would format a disk that was asked for raw.
+    if (claim.spec.volumeMode === 'Block' && volume.spec.volumeMode !== 'Block') {
+      const message = `${subject} has the volumeMode Block, and persistentvolume "${name}" does not`;
+      throw new VolumeError('VolumeModeMismatch', message, { permanent: true });
+    }
 
     const modes = accessModes.length > 0 ? accessModes : volume.spec.accessModes;
     const users = this.#users.get(name);

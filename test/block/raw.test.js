@@ -126,3 +126,13 @@ t.test('a device that one volume has raw is not mounted for another', LOOPS, asy
   await n.down('p');
   await n.ready('q');
 });
+
+t.test('a claim for a raw device does not format the volume that it names', LOOPS, async (t) => {
+  const path = image(t, { sizeMiB: 8 });
+  const before = checksum(path);
+  const [volume] = claim('a', { local: { path } });
+  const [, rawClaim] = raw(path);
+  const n = await node(t);
+  await t.rejects(n.up(volume, rawClaim, user('p')), /has the volumeMode Block/);
+  t.equal(checksum(path), before);
+});
