@@ -2,8 +2,9 @@
 import type { MountEntry } from '../mount/table/entry.js';
 import { groupBy, shareFresh } from './collections.js';
 import { DoctorInputError } from './errors.js';
-import { labelOf, type Case, type PodRef } from './finding.js';
+import type { Case, PodRef } from './finding.js';
 import { uidOfPath, type KubeletRoot } from './kubelet-root.js';
+import { checkCoverage, choose } from './pods/matching.js';
 import { doubtful, type PodList, type PodSource } from './pods/pod-list.js';
 import { deviceCases } from './rules/devices.js';
 import { finalizerFinding, podCase } from './rules/pod-case.js';
@@ -11,7 +12,7 @@ import { bareStagingCase, bareStagingDirectories, stagingCases } from './rules/s
 import { isStopped, judge } from './standing.js';
 import { mountPointOf, readPodDirectories, type PodDirectory } from './survey/directories.js';
 import { holdersFrom, NO_HOLDERS, scanForHolders } from './survey/holders.js';
-import { findAilments, hostOf, mountsBelow } from './survey/mounts.js';
+import { findAilments, hostOf, mountsBelow, type MountSurvey } from './survey/mounts.js';
 import { POD_LOGS, recallNames, uidsInStaticManifests, type PodName } from './survey/traces.js';
 import { surveyWorkloads, type Workloads } from './survey/workloads.js';
 
@@ -42,33 +43,6 @@ export interface Diagnosis {
   mounts: number;
 }
 
-/** A list made without -A is well-formed, and shows only in the pods that it leaves out. */
-function checkCoverage(
-  list: PodList,
-  unlisted: readonly PodDirectory[],
-  names: ReadonlyMap<string, PodName>,
-): PodList {
-  if (list.doubt !== undefined || list.soleNamespace === undefined) return list;
-  const other = unlisted
-    .map(({ uid }) => names.get(uid)?.namespace)
-    .find((namespace) => namespace !== undefined && namespace !== list.soleNamespace);
-  if (other === undefined) return list;
-  const doubt = `the pod list has only namespace ${list.soleNamespace}, and this node has pods of ${other}. Make it with -A`;
-  return { ...list, doubt };
-}
-
-function choose(wanted: string, pods: readonly Omit<PodRef, 'state'>[]): string {
-  const matches = pods.filter(
-    ({ uid, name, namespace }) =>
-      wanted === uid || wanted === name || wanted === `${namespace}/${name}`,
-  );
-  const [first] = matches;
-  if (!first) throw new DoctorInputError(`no pod on this node is known as ${wanted}`);
-  if (matches.length === 1) return first.uid;
-  const choices = matches.map((pod) => `${labelOf({ ...pod, state: 'unknown' })} (${pod.uid})`);
-  throw new DoctorInputError(`${wanted} could be ${choices.join(' or ')}. Give the uid`);
-}
-
 export class Examiner {
   readonly root: KubeletRoot;
   readonly source: PodSource | undefined;
@@ -88,14 +62,15 @@ export class Examiner {
   }
 
   async examine(scope: Scope = {}): Promise<Diagnosis> {
+    if (scope.pod !== undefined) return this.#examineNamed(scope.pod);
+    const survey = await this.#surveyMounts();
     // The kubelet makes a directory only for a pod that the cluster already has. So with the list
     // taken second, a pod that is just starting can't seem to be an orphan.
     const directories = await readPodDirectories(this.root.pods);
     const listing = (scope.list ?? this.#list)();
-    if (scope.pod !== undefined) return this.#examineNamed(scope.pod, directories, await listing);
 
     const [pods, staged, bare] = await Promise.all([
-      this.#examinePods(directories, listing),
+      this.#examinePods(survey, directories, listing),
       listing.then((list) => this.#examineStaging(list)),
       bareStagingDirectories(this.root),
     ]);
@@ -119,7 +94,8 @@ export class Examiner {
       return { current, doubt: list.doubt ?? workloads.doubt };
     }
     const directories = await readPodDirectories(this.root.pods, [pod.uid]);
-    const { cases, doubt } = await this.#examinePods(directories, this.#list());
+    const survey = await this.#surveyMounts(pod.uid);
+    const { cases, doubt } = await this.#examinePods(survey, directories, this.#list());
     return { current: cases[0], doubt };
   }
 
@@ -141,7 +117,9 @@ export class Examiner {
     return recallNames(this.root.pods, unlisted, this.#options.podLogs ?? POD_LOGS);
   }
 
-  async #examineNamed(wanted: string, all: PodDirectory[], given: PodList): Promise<Diagnosis> {
+  async #examineNamed(wanted: string): Promise<Diagnosis> {
+    const all = await readPodDirectories(this.root.pods);
+    const given = await this.#list();
     const unlisted = all.filter(({ uid }) => !given.pods.has(uid));
     const names = await this.#recallNames(unlisted);
     const list = checkCoverage(given, unlisted, names);
@@ -150,7 +128,8 @@ export class Examiner {
       ...unlisted.map((each) => ({ uid: each.uid, ...names.get(each.uid) })),
     ]);
     const directories = all.filter((each) => each.uid === uid);
-    const diagnosis = await this.#examinePods(directories, Promise.resolve(list), true);
+    const survey = await this.#surveyMounts(uid);
+    const diagnosis = await this.#examinePods(survey, directories, Promise.resolve(list), true);
     const listed = list.pods.get(uid);
     if (directories.length > 0 || !listed) return diagnosis;
 
@@ -166,22 +145,30 @@ export class Examiner {
     return { ...diagnosis, cases: [only] };
   }
 
+  /** Of every pod, or of one. The probes go on while the caller does other work. */
+  async #surveyMounts(uid?: string): Promise<MountSurvey> {
+    const { pods } = this.root;
+    const table = await this.#reloadTable();
+    const host = await hostOf(pods, table);
+    const mounts = mountsBelow(table, host, uid === undefined ? pods.path : `${pods.path}/${uid}`);
+    const probing = findAilments(pods, table, mounts, this.#probeTimeoutMs);
+    // Whoever awaits it hears of a failure, but an earlier one may keep them from it.
+    probing.catch(() => undefined);
+    return { table, host, mounts, probing };
+  }
+
   async #examinePods(
+    survey: MountSurvey,
     directories: readonly PodDirectory[],
     listing: Promise<PodList>,
     isNamed = false,
   ): Promise<Diagnosis> {
     const { root } = this;
-    const table = await this.#reloadTable();
-    const host = await hostOf(root.pods, table);
-    const mountsOf = (uid: string): MountEntry[] =>
-      mountsBelow(table, host, `${root.pods.path}/${uid}`);
-    const mounts = directories.flatMap(({ uid }) => mountsOf(uid));
+    const { table, host, mounts, probing } = survey;
     const byPod = groupBy(mounts, ({ target }) => uidOfPath(root, target));
-    const probing = findAilments(root.pods, table, mounts, this.#probeTimeoutMs);
     const [ailments, { list, standings, workloads, holdersOf }] = await Promise.all([
       probing,
-      this.#judgeAll(directories, await listing, host, isNamed),
+      listing.then((given) => this.#judgeAll(directories, given, host, isNamed)),
     ]);
 
     const cases: Case[] = [];

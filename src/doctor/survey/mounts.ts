@@ -10,6 +10,13 @@ import { groupBy, mapLimited } from '../collections.js';
 
 const PROBES_AT_ONCE = 128;
 
+export interface MountSurvey {
+  table: MountTable;
+  host: MountEntry | undefined;
+  mounts: MountEntry[];
+  probing: ReturnType<typeof findAilments>;
+}
+
 /** A mount and those that it is on, nearest first. */
 export function lineageOf(table: MountTable, mount: MountEntry): MountEntry[] {
   const lineage: MountEntry[] = [];
