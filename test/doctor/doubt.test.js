@@ -34,11 +34,11 @@ t.test('a list that may be incomplete removes nothing', asRoot, async (t) => {
     [{ kind: 'PodList', metadata: { continue: 'next' }, items }, /one page/],
     [{ kind: 'PodList', metadata: { remainingItemCount: 3 }, items }, /one page/],
     [{ kind: 'List', items: [] }, /what kubectl prints when it fails/],
-    [{ kind: 'List', items }, /no pod in the list is on node other/, { node: 'other' }],
+    [{ kind: 'List', items }, /no pod in the list is on node other/, 'other'],
     [{ kind: 'List', items: items.slice(1) }, /only namespace shop.* bank/],
   ];
-  for (const [document, reason, options] of doubts) {
-    const examiner = await open(t, node, { pods: node.listFile(document), podLogs, ...options });
+  for (const [document, reason, name] of doubts) {
+    const examiner = await open(t, node, { pods: node.listFile(document), podLogs, node: name });
     const { doubt, cases } = await examiner.examine();
     t.match(doubt, reason);
     t.same(cases, []);

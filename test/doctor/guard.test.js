@@ -11,10 +11,8 @@ const withFuse = needsRoot('FUSE');
 
 /** The interval is long, so only events can prompt a scan. */
 async function guard(t, node, api, ...flags) {
-  const { child, output, ended } = start(t, [
-    ...['guard', '--kubelet-root', node.root, ...api.flags, '--interval=1h'],
-    ...['--metrics-address=127.0.0.1:0', ...flags],
-  ]);
+  const fixed = ['--kubelet-root', node.root, '--interval=1h', '--metrics-address=127.0.0.1:0'];
+  const { child, output, ended } = start(t, ['guard', ...fixed, ...api.flags, ...flags]);
   const [, address] = await eventually(() => /"metricsAddress":"(.*?)"/.exec(output.stderr));
   const get = (path) => fetch(`http://${address}${path}`);
   await eventually(async () => (await get('/readyz')).ok && api.watches.size > 0);

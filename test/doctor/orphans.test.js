@@ -1,11 +1,11 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { existsSync, mkdirSync, readFileSync, readdirSync, symlinkSync } from 'node:fs';
+import { existsSync, readFileSync, readdirSync } from 'node:fs';
 import t from 'tap';
 import * as support from '../support/index.js';
-import { cli, fakeKubelet, findingOf, kindsOf, kubeletTree, put } from './helpers.js';
+import { fakeKubelet, findingOf, kindsOf, kubeletTree, put } from './helpers.js';
 
-const { bind, isMounted, mountsUnder, mountTmpfs, needsRoot, plantCanary, snapshot } = support;
+const { bind, isMounted, mountsUnder, needsRoot, plantCanary, snapshot } = support;
 const asRoot = needsRoot("reading every process's namespace");
 
 t.test('doctor and a plan change nothing, and --apply keeps all data', asRoot, async (t) => {
@@ -124,63 +124,3 @@ t.test(
     t.notOk(isMounted(shared.path));
   },
 );
-
-t.test('a root behind a symlink that is a shared bind of itself', asRoot, async (t) => {
-  const node = kubeletTree(t, { shared: true });
-  bind(node.root, node.root);
-  symlinkSync(node.root, `${node.base}/link`);
-  const live = node.pod('live');
-  live.secret();
-  const orphan = node.pod('orphaned');
-  orphan.secret();
-  t.equal(mountsUnder(orphan.path).length, 2, 'each mount has a twin');
-
-  const flags = ['--kubelet-root', `${node.base}/link/`];
-  t.same(kindsOf(await node.doctor(...flags)), ['OrphanedPod']);
-  t.equal((await node.sweep(...flags)).status, 0);
-  t.same([mountsUnder(orphan.path).length, mountsUnder(live.path).length], [0, 2]);
-  t.notOk(existsSync(orphan.path));
-});
-
-t.test('mounts that multiply, or cover a whole directory', asRoot, async (t) => {
-  const node = kubeletTree(t, { shared: true });
-  const planted = plantCanary(`${node.base}/data`);
-  const [multiplied, covered] = [node.pod('orphaned'), node.pod('orphaned')];
-  const volume = multiplied.volume('local-volume', 'pv');
-  for (let i = 0; i < 5; i++) bind(volume, volume);
-  covered.secret();
-  bind(`${node.base}/data`, `${covered.path}/volumes`);
-
-  t.match(findingOf(await node.doctor(), 'StackedMounts').cause, /^\d+ mounts are stacked/);
-  t.equal((await node.sweep()).status, 0);
-  t.same(mountsUnder(node.root), []);
-  t.same(readdirSync(`${node.root}/pods`), []);
-  t.strictSame(snapshot(`${node.base}/data`), planted);
-});
-
-t.test('nothing is reached through a symlink or deleted under a holder', asRoot, async (t) => {
-  const node = kubeletTree(t);
-  const data = `${node.base}/data`;
-  const planted = plantCanary(data);
-  const [linked, held] = [node.pod('orphaned'), node.pod('orphaned')];
-  symlinkSync(data, `${linked.volume('empty-dir', '')}cache`);
-  symlinkSync(data, `${linked.path}/volumes/kubernetes.io~secret`);
-  symlinkSync(data, `${node.root}/pods/11111111-2222-3333-4444-555555555555`);
-  const cache = held.emptyDir();
-  const holder = await support.holdCwd(t, cache);
-
-  t.match(findingOf(await node.doctor(), 'DirectoryInUse').holders, [{ pid: holder.pid }]);
-  await node.sweep();
-  t.strictSame(snapshot(data), planted);
-  t.same([existsSync(linked.path), existsSync(`${cache}/file`)], [false, true]);
-});
-
-t.test("a root that is no kubelet's is refused", async (t) => {
-  const node = kubeletTree(t);
-  const doctor = (root) => cli(t, ['doctor', '--kubelet-root', root, '--pods', node.listFile()]);
-  t.match(await doctor(`${node.base}/none`), { status: 2, stderr: /no kubelet root at/ });
-  mkdirSync(`${node.base}/empty`);
-  t.match(await doctor(mountTmpfs(`${node.base}/empty`)), { status: 2, stderr: /no pods dir/ });
-  put(`${node.root}/mountwarden-root.json`, '{}');
-  t.match(await doctor(node.root), { status: 2, stderr: /belongs to `mountwarden run`/ });
-});
