@@ -4,6 +4,7 @@ import * as fs from 'node:fs';
 import { basename, dirname } from 'node:path';
 import {
   cleanUp,
+  detachIfKilled,
   eventually,
   mountTmpfs,
   needsRoot,
@@ -42,6 +43,7 @@ export function image(t, { sizeMiB = 32, type, mkfsArgs = [], dir = scratch(t) }
   fs.writeFileSync(path, '');
   fs.truncateSync(path, sizeMiB * MIB);
   if (type) run(`mkfs.${type}`, ['-q', ...mkfsArgs, path]);
+  detachIfKilled(t, path);
   cleanUp(t, () => detachAll(path));
   return path;
 }

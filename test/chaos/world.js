@@ -5,6 +5,7 @@ import fs from 'node:fs';
 import {
   bind,
   deadMount,
+  detachIfKilled,
   disk,
   hungMount,
   mountTmpfs,
@@ -46,6 +47,7 @@ export class World {
     for (const name of IMAGES) {
       const seed = `${this.data}/${name}.seed`;
       this.guard(`${seed}/canary`);
+      detachIfKilled(t, `${this.data}/${name}`);
       run('mkfs.ext4', ['-q', '-d', seed, `${this.data}/${name}`, '16M']);
     }
     t.teardown(() => this.loopDevices().forEach((device) => run('losetup', ['--detach', device])));

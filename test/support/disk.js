@@ -1,3 +1,4 @@
+import { spawn } from 'node:child_process';
 import { truncateSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { PLAIN, makeMountPoint } from './mounts.js';
@@ -7,6 +8,22 @@ import { scratch } from './scratch.js';
 /** Sizes that each mkfs accepts. Images are sparse. */
 const DEFAULT_MIB = { blank: 64, ext4: 64, btrfs: 128, xfs: 320 };
 
+/**
+ * Detaches an image's loop devices if the test is killed, when no clean-up of its own can run.
+ * The watcher is in the test's namespace, so the image's path stays good for it.
+ */
+export function detachIfKilled(t, image) {
+  const script = 'read _; losetup -nO NAME --associated "$0" | xargs -r losetup --detach';
+  const watcher = spawn('sh', ['-c', script, image], {
+    stdio: ['pipe', 'ignore', 'ignore'],
+    cwd: '/',
+    detached: true,
+  });
+  watcher.unref();
+  watcher.stdin.unref();
+  cleanUp(t, () => watcher.kill('SIGKILL'));
+}
+
 /** DISK: an image on a loop device, mounted if `at` is given. */
 export function disk(t, { type = 'ext4', sizeMiB = DEFAULT_MIB[type], at, mkfsArgs = [] } = {}) {
   if (!Object.hasOwn(DEFAULT_MIB, type)) throw new TypeError(`Unknown disk type ${type}`);
@@ -15,6 +32,7 @@ export function disk(t, { type = 'ext4', sizeMiB = DEFAULT_MIB[type], at, mkfsAr
   truncateSync(image, sizeMiB * 2 ** 20);
   if (type !== 'blank') run(`mkfs.${type}`, ['-q', ...mkfsArgs, image]);
 
+  detachIfKilled(t, image);
   const device = run('losetup', ['--find', '--show', image]).trim();
   // Loop devices are machine-wide: if the test detached this one, its number may be another's by
   // now. One that is still mounted is released by the kernel with its last mount.

@@ -1,5 +1,5 @@
 export { plantCanary, snapshot } from './canary.js';
-export { disk } from './disk.js';
+export { detachIfKilled, disk } from './disk.js';
 export { eventually } from './eventually.js';
 export { deadMount, fuseServer, hungMount } from './fuse.js';
 export {
