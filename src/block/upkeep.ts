@@ -1,6 +1,6 @@
 /** Checking and growing a filesystem that exists. */
-import { readFileSync } from 'node:fs';
 import * as block from '../mount/block-steps.js';
+import { hasCapability } from '../mount/capabilities.js';
 import { messageOf } from '../mount/errors.js';
 import type { Place } from '../mount/place.js';
 import { VolumeError } from '../spec/volume-error.js';
@@ -15,13 +15,8 @@ const UNCORRECTED = 4;
 /** A filesystem leaves a tail unused if it is too short for another group of blocks. */
 const MIN_GROWTH_BYTES = 8 * 2 ** 20;
 
-const CAP_SYS_RESOURCE = 24n;
-
-/** The kernel grows a mounted ext4 only for a process that has CAP_SYS_RESOURCE. */
-function mayGrowMountedExt(): boolean {
-  const mask = /^CapEff:\s*(\w+)/m.exec(readFileSync('/proc/self/status', 'utf8'))?.[1];
-  return ((BigInt(`0x${mask ?? 0}`) >> CAP_SYS_RESOURCE) & 1n) === 1n;
-}
+/** The kernel grows a mounted ext4 only for a process that has this. */
+const mayGrowMountedExt = (): boolean => hasCapability('CAP_SYS_RESOURCE');
 
 async function check(candidate: Candidate, options: readonly string[]): Promise<void> {
   const { disk, request, context } = candidate;

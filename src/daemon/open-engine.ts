@@ -1,5 +1,6 @@
 import { Engine } from '../manager/engine.js';
 import type { Interceptor } from '../manager/intercept.js';
+import { hasCapability } from '../mount/capabilities.js';
 import { Namespace } from '../mount/namespace.js';
 import type { Logger } from '../service/logger.js';
 import { RootError, absoluteRoot } from '../store/root.js';
@@ -17,6 +18,8 @@ export interface EngineSettings {
 }
 
 const NO_PEERS = 'its mount is marked shared, but a trial mount there was copied nowhere';
+const UNPRIVILEGED =
+  'nothing can be mounted without CAP_SYS_ADMIN. Run as root, and in a container with --privileged';
 
 function refusingContainerSources(
   namespace: Namespace,
@@ -35,8 +38,14 @@ export async function openEngine(
   timing?: Interceptor,
 ): Promise<Engine> {
   const { root, mountNamespace, allowNonRoot, concurrency, hostPropagation } = settings;
-  const namespace = Namespace.acquire(mountNamespace);
   const surroundings = hostPropagation === 'ignore' ? 'host' : findSurroundings(mountNamespace);
+  if (!hasCapability('CAP_SYS_ADMIN')) {
+    const isMeantForHost = surroundings === 'container' || mountNamespace !== undefined;
+    if (isMeantForHost) throw new RootError('InvalidRoot', UNPRIVILEGED);
+    // Volumes on the root's own disk need no mount.
+    logger.warn({ reason: 'Unprivileged' }, UNPRIVILEGED);
+  }
+  const namespace = Namespace.acquire(mountNamespace);
   const path = absoluteRoot(namespace, root);
   const onIsolated = (why: string): void => {
     const message = explainIsolation(path, why, surroundings);

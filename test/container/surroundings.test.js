@@ -49,12 +49,14 @@ t.test('--mount-namespace without --pid=host names the container, and is refused
 
 t.test('a container that is not privileged is told so', async (t) => {
   const host = makeHost(t);
-  for (const service of ['shared-root', 'host-namespace']) {
-    const args = argumentsOf(service, host).filter((each) => !each.startsWith('--privileged'));
-    const { status, stderr } = runContainer(...args, IMAGE);
-    t.not(status, 0, service);
-    t.match(stderr, /privileged/);
-  }
+  const runOnce = (service, ...dropped) => {
+    const isKept = (each) => !['--privileged=true', ...dropped].includes(each);
+    return runContainer(...argumentsOf(service, host).filter(isKept), IMAGE, 'run', '--once');
+  };
+  const stderr = /without CAP_SYS_ADMIN.*--privileged/;
+  t.match(runOnce('host-namespace'), { status: 2, stderr });
+  t.match(runOnce('shared-root', '--pid=host'), { status: 2, stderr });
+  t.match(runOnce('shared-root'), { stderr }, "a warning, where it can't look at the host's init");
 });
 
 /** Gives the status of a hostPath volume, once it is ready or has a cause not to be. */
