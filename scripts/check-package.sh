@@ -4,7 +4,7 @@
 # TypeScript consumer.
 #
 # Usage: check-package.sh [WAY… | all]
-#   tarball, no-scripts   The default. They must use the prebuilt addon.
+#   tarball, no-scripts   The default, since they compile nothing.
 #   git, git-global       They install the last commit, and compile the addon.
 set -euo pipefail
 repo=$(cd "$(dirname "$0")/.." && pwd)
@@ -86,8 +86,8 @@ for way in "$@"; do
       ;;
   esac
 
-  if [[ $way != git* && -e node_modules/mountwarden/build ]]; then
-    echo "$way: the addon was compiled, though the tarball has a prebuilt one" >&2
+  if [[ -e node_modules/mountwarden/build ]]; then
+    echo "$way: the addon was compiled at install, though npm had packed a prebuilt one" >&2
     exit 1
   fi
   for check in command entries types; do
