@@ -5,13 +5,14 @@
 #
 # Usage: check-package.sh [WAY… | all]
 #   tarball, no-scripts   The default, since they compile nothing.
+#   fallback              The tarball where its prebuilt addon won't load, so cmake-js makes one.
 #   git, git-global       They install the last commit, and compile the addon.
 set -euo pipefail
 repo=$(cd "$(dirname "$0")/.." && pwd)
 (($#)) || set -- tarball no-scripts
-[[ $* != all ]] || set -- tarball no-scripts git git-global
+[[ $* != all ]] || set -- tarball no-scripts fallback git git-global
 for way in "$@"; do
-  [[ $way =~ ^(tarball|no-scripts|git|git-global)$ ]] || { echo "Unknown way: $way" >&2 && exit 2; }
+  [[ $way =~ ^(tarball|no-scripts|fallback|git|git-global)$ ]] || { echo "Unknown way: $way" >&2 && exit 2; }
 done
 
 work=$(mktemp -d)
@@ -78,6 +79,11 @@ for way in "$@"; do
   case $way in
     tarball) install "$packed" ;;
     no-scripts) install --ignore-scripts "$packed" ;;
+    fallback)
+      install --ignore-scripts "$packed"
+      truncate --size=0 node_modules/mountwarden/prebuilds/*/*.node
+      npm rebuild --loglevel=error mountwarden >/dev/null
+      ;;
     git) install "git+file://$repo" ;;
     git-global)
       install --global --prefix "$PWD" --install-links "git+file://$repo"
@@ -86,7 +92,7 @@ for way in "$@"; do
       ;;
   esac
 
-  if [[ -e node_modules/mountwarden/build ]]; then
+  if [[ $way != fallback && -e node_modules/mountwarden/build ]]; then
     echo "$way: the addon was compiled at install, though npm had packed a prebuilt one" >&2
     exit 1
   fi
