@@ -1,6 +1,7 @@
 #include "js/convert.h"
 
 #include <algorithm>
+#include <array>
 
 #include "base/text.h"
 
@@ -85,8 +86,15 @@ struct Converter {
 }  // namespace
 
 std::string bytesOfText(Napi::Value text) {
-  if (!text.IsString()) throw Napi::TypeError::New(text.Env(), "expected a string");
-  std::string bytes = text.As<Napi::String>().Utf8Value();
+  // Most are short, and then one call both measures and copies.
+  std::array<char, 512> buffer;
+  size_t size = 0;
+  if (napi_get_value_string_utf8(text.Env(), text, buffer.data(), buffer.size(), &size) !=
+      napi_ok) {
+    throw Napi::TypeError::New(text.Env(), "expected a string");
+  }
+  std::string bytes = size + 4 < buffer.size() ? std::string(buffer.data(), size)
+                                               : text.As<Napi::String>().Utf8Value();
   // V8 writes U+FFFD for a lone surrogate, which may stand for a raw byte.
   if (bytes.find("\xEF\xBF\xBD") == std::string::npos) return bytes;
   return encodeText(text.As<Napi::String>().Utf16Value());

@@ -55,7 +55,7 @@ std::shared_ptr<Dispatcher> Dispatcher::create(Napi::Function deliver) {
   const auto onEnd = [](napi_env, void* data, void*) {
     const std::unique_ptr<std::shared_ptr<Dispatcher>> self(
         static_cast<std::shared_ptr<Dispatcher>*>(data));
-    const std::lock_guard lock((*self)->mutex_);
+    const std::lock_guard lock((*self)->wakeMutex_);
     (*self)->wake_ = nullptr;
   };
   const auto onWake = [](napi_env raw, napi_value callback, void* context, void*) {
@@ -80,7 +80,6 @@ void Dispatcher::submit(Pool& pool, Batch batch, double ticket) {
 }
 
 void Dispatcher::keepAlive(Napi::Env env, bool wanted) {
-  const std::lock_guard lock(mutex_);
   if (wake_ == nullptr) return;
   (wanted ? napi_ref_threadsafe_function : napi_unref_threadsafe_function)(env, wake_);
 }
@@ -98,19 +97,20 @@ Napi::Value Dispatcher::runAndWait(Napi::Env env, Pool& pool, Batch batch) {
 }
 
 void Dispatcher::post(std::unique_ptr<Job> job) {
-  const std::lock_guard lock(mutex_);
-  if (wake_ == nullptr) return;
-  finished_.push_back(std::move(job));
-  if (finished_.size() > 1) return;
-  if (napi_call_threadsafe_function(wake_, nullptr, napi_tsfn_nonblocking) != napi_ok) {
-    wake_ = nullptr;
+  {
+    const std::lock_guard lock(finishedMutex_);
+    finished_.push_back(std::move(job));
+    if (finished_.size() > 1) return;
   }
+  const std::lock_guard lock(wakeMutex_);
+  if (wake_ == nullptr || isClosing_) return;
+  isClosing_ = napi_call_threadsafe_function(wake_, nullptr, napi_tsfn_nonblocking) != napi_ok;
 }
 
 void Dispatcher::deliver(Napi::Env env, Napi::Function callback) {
   std::vector<std::unique_ptr<Job>> jobs;
   {
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard lock(finishedMutex_);
     jobs.swap(finished_);
   }
   auto outcomes = Napi::Array::New(env, jobs.size() * 2);

@@ -30,9 +30,12 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
   void post(std::unique_ptr<Job> job);
   void deliver(Napi::Env env, Napi::Function callback);
 
-  std::mutex mutex_;
-  // Null once the JavaScript thread has ended. Calling it then would abort the process.
+  // Two locks, or the JavaScript thread would wake only to wait for the thread that woke it.
+  std::mutex wakeMutex_;
+  // Null once the JavaScript thread has ended, and changed only there. Calling it then would abort.
   napi_threadsafe_function wake_ = nullptr;
+  bool isClosing_ = false;
+  std::mutex finishedMutex_;
   std::vector<std::unique_ptr<Job>> finished_;
 };
 

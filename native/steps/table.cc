@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <sys/fanotify.h>
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 
@@ -27,6 +28,27 @@ Value toHandle(Fd fd) { return Handle(std::make_shared<Fd>(std::move(fd))); }
 
 Value readMountInfo(Cursor& /*unused*/, const Arguments& /*unused*/) {
   return parseMountInfo(readToEnd(openOfThisThread("mountinfo").get(), "mountinfo")).finish();
+}
+
+// (handle | null, number of its next line): some whole lines and, unless they are the last, the
+// handle to go on from.
+Value readSomeMountInfo(Cursor& /*unused*/, const Arguments& arguments) {
+  constexpr size_t kPartBytes = 128UL * 1024;
+  const Value handle =
+      arguments[0].isNull() ? toHandle(openOfThisThread("mountinfo")) : arguments[0];
+  std::string text;
+  text.reserve(2 * kPartBytes);
+  std::array<char, 32768> chunk;
+  ssize_t size = 0;
+  do {
+    size = check(read(handle.handle()->get(), chunk.data(), chunk.size()), "read", "mountinfo");
+    text.append(chunk.data(), size);
+  } while (size > 0 && (text.size() < kPartBytes || text.back() != '\n'));
+  Value::Record part;
+  part.emplace_back("table", parseMountInfo(text, arguments[1].integer<size_t>()).finish());
+  part.emplace_back("lines", std::count(text.begin(), text.end(), '\n'));
+  part.emplace_back("rest", size > 0 ? handle : Value());
+  return part;
 }
 
 // The handle raises POLLPRI once after each change, and polling it clears that.
@@ -122,15 +144,12 @@ Value readRenames(Cursor& /*unused*/, const Arguments& arguments) {
   return isComplete ? Value(std::move(names)) : Value();
 }
 
-const StepTable steps{{"readMountInfo", readMountInfo},
-                      {"openMountInfo", openMountInfo},
-                      {"hasMountInfoChanged", hasMountInfoChanged},
-                      {"statMounts", statMounts},
-                      {"openMountEvents", openMountEvents},
-                      {"readMountEvents", readMountEvents},
-                      {"openRenameEvents", openRenameEvents},
-                      {"watchRenames", watchRenames},
-                      {"readRenames", readRenames}};
+const StepTable steps{
+    {"readMountInfo", readMountInfo},     {"readSomeMountInfo", readSomeMountInfo},
+    {"openMountInfo", openMountInfo},     {"hasMountInfoChanged", hasMountInfoChanged},
+    {"statMounts", statMounts},           {"openMountEvents", openMountEvents},
+    {"readMountEvents", readMountEvents}, {"openRenameEvents", openRenameEvents},
+    {"watchRenames", watchRenames},       {"readRenames", readRenames}};
 
 }  // namespace
 }  // namespace mw

@@ -4,8 +4,6 @@ import { isWithin, join, split } from './paths.js';
 import { Place } from './place.js';
 import { locate, open, realPath, type Location } from './steps.js';
 import { copyOf, pathInFilesystem, type MountEntry } from './table/entry.js';
-import { unpackEntries } from './table/packed-table.js';
-import { readMountInfo } from './table/reading-tracker.js';
 
 export interface Resolved extends Location {
   /** As the mount table spells it. */
@@ -42,7 +40,7 @@ export async function listMounts(
   under: string | undefined,
   options: RunOptions,
 ): Promise<MountEntry[]> {
-  if (under === undefined) return unpackEntries((await namespace.run([readMountInfo], options))[0]);
+  if (under === undefined) return namespace.index.read(options);
   const resolved = await resolvePath(namespace, under, options);
   if (!resolved) return [];
   const table = await namespace.index.exactAround(resolved.path, resolved.mountId);
@@ -50,11 +48,10 @@ export async function listMounts(
 }
 
 export function listMountsSync(namespace: Namespace, under: string | undefined): MountEntry[] {
-  const readAll = (): MountEntry[] => unpackEntries(namespace.runSync([readMountInfo])[0]);
-  if (under === undefined) return readAll();
+  if (under === undefined) return namespace.index.readSync();
   try {
     const [, path] = namespace.runSync([open(under), realPath]);
-    return readAll().filter(({ target }) => isWithin(target, path));
+    return namespace.index.readSync().filter(({ target }) => isWithin(target, path));
   } catch (error) {
     if (error instanceof Error && 'path' in error && error.path !== under) throw error;
     return ignoring('ENOENT', 'ENOTDIR')(error) ?? [];

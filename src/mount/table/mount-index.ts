@@ -1,12 +1,13 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Pool } from '../native/addon.js';
-import { dispatch } from '../native/dispatch.js';
+import { dispatch, type RunOptions } from '../native/dispatch.js';
 import { listenForNews } from '../news.js';
 import { isWithin } from '../paths.js';
 import { expectMount, open } from '../steps.js';
 import { deviceOf, hasServer, isBlockBacked, type MountEntry, type MountEvent } from './entry.js';
 import { EventTracker } from './event-tracker.js';
 import type { MountTable } from './mount-table.js';
+import { readTable, readTableSync } from './read-table.js';
 import { ReadingTracker } from './reading-tracker.js';
 import type { Tracker } from './tracker.js';
 
@@ -40,6 +41,15 @@ export class MountIndex {
   /** For when the kernel has contradicted the index, as it can after a rename. */
   async reload(): Promise<MountTable> {
     return this.#tracker.reload();
+  }
+
+  /** Straight from mountinfo, for the caller to keep. It doesn't start the index. */
+  read(options?: RunOptions): Promise<MountEntry[]> {
+    return readTable(this.#pool, options);
+  }
+
+  readSync(): MountEntry[] {
+    return readTableSync(this.#pool);
   }
 
   /** These entries of the current table as they are now, less any that have gone. */

@@ -19,8 +19,11 @@ function listReader(): (joined: string) => string[] {
   };
 }
 
-export function unpackEntries({ text, numbers }: PackedTable): MountEntry[] {
-  const entries: MountEntry[] = [];
+/** Appends to `entries`, and gives it. */
+export function unpackEntries(
+  { text, numbers }: PackedTable,
+  entries: MountEntry[] = [],
+): MountEntry[] {
   const [readOptions, readTags, readSuperOptions] = [listReader(), listReader(), listReader()];
   let next = 0;
   let offset = 0;

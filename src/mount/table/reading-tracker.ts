@@ -1,12 +1,10 @@
-import { addon, type Handle, type PackedTable, type Pool } from '../native/addon.js';
-import { dispatch, dispatchSync } from '../native/dispatch.js';
-import { step, type Step } from '../native/step.js';
+import { addon, type Handle, type Pool } from '../native/addon.js';
+import { dispatchSync } from '../native/dispatch.js';
+import { step } from '../native/step.js';
 import { deviceOf, type MountEntry, type MountEvent } from './entry.js';
 import { MountTable } from './mount-table.js';
-import { unpackEntries } from './packed-table.js';
+import { readTable, readTableSync } from './read-table.js';
 import type { Publish, Tracker } from './tracker.js';
-
-export const readMountInfo: Step<PackedTable> = step('readMountInfo');
 
 function missingFrom(other: MountTable, table: MountTable, type: MountEvent['type']): MountEvent[] {
   // Ids are reused, so one alone doesn't make two entries the same mount.
@@ -49,7 +47,7 @@ export class ReadingTracker implements Tracker {
   currentSync(): MountTable {
     if (!this.#hasChanged() && !this.#reading && this.#table) return this.#table;
     const read = this.#beginRead();
-    return this.#show(read, dispatchSync(this.#pool, [readMountInfo])[0]);
+    return this.#show(read, readTableSync(this.#pool));
   }
 
   reload(): Promise<MountTable> {
@@ -87,8 +85,7 @@ export class ReadingTracker implements Tracker {
   async #read(): Promise<MountTable> {
     try {
       const read = this.#beginRead();
-      const [packed] = await dispatch(this.#pool, [readMountInfo]);
-      return this.#show(read, packed);
+      return this.#show(read, await readTable(this.#pool));
     } catch (error) {
       this.#isStale = true;
       throw error;
@@ -97,10 +94,10 @@ export class ReadingTracker implements Tracker {
     }
   }
 
-  #show(read: number, packed: PackedTable): MountTable {
+  #show(read: number, entries: MountEntry[]): MountTable {
     const before = this.#table;
     if (before && read < this.#readShown) return before;
-    const after = new MountTable(unpackEntries(packed));
+    const after = new MountTable(entries);
     this.#table = after;
     this.#readShown = read;
     if (before) {
