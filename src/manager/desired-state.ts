@@ -198,7 +198,7 @@ export class DesiredState {
       if (hasData && !madeFrom.includes(object)) madeFrom.push(object);
       return object as ObjectOf<K> | undefined;
     };
-    return { ...reader, get };
+    return { get, dependOn: (key) => reader.dependOn(key) };
   }
 
   /** Gives whether the reconciler has to hear of it. */

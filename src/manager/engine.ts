@@ -200,7 +200,7 @@ export class Engine {
 
   emit(facts: ReconcilerEvent): void {
     if (this.#listeners.size === 0 && !this.#logger) return;
-    const event = { ...facts, time: new Date().toISOString() };
+    const event = { time: new Date().toISOString(), ...facts };
     // Later, so that a listener that throws, or changes desired state, meets no work half done.
     queueMicrotask(() => {
       const { type, message, ...fields } = facts;

@@ -50,7 +50,7 @@ export class ObjectStore<Reader> {
     this.forget(reader);
     const dependOn = (key: string): void => {
       this.#readers.set(key, (this.#readers.get(key) ?? new Set<Reader>()).add(reader));
-      this.#reads.set(reader, [...(this.#reads.get(reader) ?? []), key]);
+      this.#reads.set(reader, (this.#reads.get(reader) ?? []).concat(key));
     };
     const get = <K extends Kind>(kind: K, name: string, namespace?: string) => {
       const key = objectKey({ kind, name, namespace });

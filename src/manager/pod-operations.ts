@@ -84,7 +84,7 @@ export class NodePodOperations implements PodOperations<Work, StageRequest, Stag
     });
 
     this.#with.drift.forget(site.place.path);
-    const { mounts, ...ready } = await setUpVolume(this.#with, work, site, operation);
+    const { ready, mounts } = await setUpVolume(this.#with, work, site, operation);
     this.#watch(site.place.path, mounts, uid, location);
     if (shared !== undefined) {
       this.#stopSharing(site.place.path);
@@ -106,15 +106,15 @@ export class NodePodOperations implements PodOperations<Work, StageRequest, Stag
     const base = volumeSite(pod, location, plugin?.contents ?? 'kept');
     const { path } = base.place;
     const site: Site = {
-      ...base,
       waitsForContainers: plugin?.contents === 'disposable' && !plugin.isRegenerable,
       isOwn: ({ target, type, root: mounted, source }) =>
         target === path && type === 'tmpfs' && mounted === '/' && source === ownSource,
       clearsCovers: context.isWholePod,
+      ...base,
     };
     drift.forget(path);
 
-    const subPaths = { ...subPathSite(pod, location.directory), clearsCovers: context.isWholePod };
+    const subPaths = { clearsCovers: context.isWholePod, ...subPathSite(pod, location.directory) };
     // Their directories can wait for the pod's, if that is going too.
     const clear = context.isWholePod ? unmountSite : tearDown;
     const blocked = await clear(subPaths, policyFor(root, context));

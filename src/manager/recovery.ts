@@ -39,8 +39,8 @@ async function findPod(pod: Place, recovery: Recovery): Promise<FoundPod> {
     recovery.onDamagedRecord(error);
   }
   const volumes = (await listVolumes(pod)).map((location) => ({
-    ...location,
     device: recovery.deviceAt(pod.child(layout.volumePath(location))),
+    ...location,
   }));
   return { uid: pod.name, record, isDeleted: Boolean(deleted), volumes };
 }

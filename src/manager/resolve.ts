@@ -125,7 +125,7 @@ export function resolveVolume(
       const work = { pod, plugin, spec, source, location, subPaths, readOnly: isReadOnly(source) };
       // Hashed, since volumeAttributes may hold a password and the identity is stored.
       const identity = hash('sha256', made, 'base64url').slice(0, 22);
-      return { name, resolution: { ...location, identity, dependsOn, work } };
+      return { name, resolution: { identity, dependsOn, work, ...location } };
     }
     return { name, resolution: unsupported(source) };
   } catch (error) {

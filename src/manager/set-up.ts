@@ -28,7 +28,8 @@ export function siteFor(
 ): VolumeSite {
   const boundary = root.child(layout.podPath(pod.metadata.uid));
   return {
-    ...facts,
+    isRepair: facts.isRepair,
+    isSharedWithOtherPods: facts.isSharedWithOtherPods,
     pod,
     source,
     readOnly,
@@ -39,9 +40,7 @@ export function siteFor(
     top: NOT_MOUNTED,
     isSecret: plugin.contents === 'secret',
     isRaw: location.isRaw ?? false,
-    get signal() {
-      return context.signal;
-    },
+    signal: context.signal,
     notify: context.notify,
     reportProgress: context.reportProgress,
     yieldSlot: context.yieldSlot,
@@ -80,7 +79,7 @@ export async function setUpVolume(
   work: Work,
   site: VolumeSite,
   operation: SetUpOperation<StagedDevice>,
-): Promise<VolumeReady & { mounts: WatchedMount[] }> {
+): Promise<{ ready: VolumeReady; mounts: WatchedMount[] }> {
   const { plugin, spec, subPaths } = work;
   const { namespace, path } = site.place;
   const hadSubPaths = await prepare(site, work);
@@ -102,9 +101,7 @@ export async function setUpVolume(
     readOnly: work.readOnly,
     dependencies: operation.dependencies,
     mounter: workspace.mounter,
-    get signal() {
-      return operation.signal;
-    },
+    signal: operation.signal,
     mountTmpfs: helper((options) => ensureTmpfs(site, options)),
     bind: helper(async (from) => {
       const source = Place.at(namespace, checkPath(from, 'source'));
@@ -128,5 +125,5 @@ export async function setUpVolume(
     const contents = ready.path === path ? contentsOf(site) : Place.at(namespace, ready.path);
     mounts.push(...(await bindSubPaths(site, contents, subPaths)));
   }
-  return { ...ready, mounts };
+  return { ready, mounts };
 }

@@ -16,23 +16,40 @@ export interface Workspace {
   parentMode: number;
 }
 
+// A class, since a getter in an object literal makes V8 keep the whole operation until a full GC.
+class OperationPolicy implements TeardownPolicy {
+  readonly quarantine: Place;
+  readonly stagingPath: string;
+  readonly notify: OperationContext['notify'];
+  readonly beforeSlowCall: () => void;
+  readonly afterUnmount: TeardownPolicy['afterUnmount'];
+  readonly #context: OperationContext;
+
+  constructor(root: Place, context: OperationContext, afterUnmount?: () => Promise<void>) {
+    this.quarantine = root.child(QUARANTINE);
+    this.stagingPath = root.child(PLUGINS).path;
+    this.notify = context.notify;
+    this.beforeSlowCall = context.yieldSlot;
+    this.afterUnmount = afterUnmount;
+    this.#context = context;
+  }
+
+  /** The grace period starts when it is first asked about. */
+  get detachInMs(): number {
+    return this.#context.detachInMs;
+  }
+
+  get signal(): AbortSignal {
+    return this.#context.signal;
+  }
+}
+
 export function policyFor(
   root: Place,
   context: OperationContext,
   afterUnmount?: () => Promise<void>,
 ): TeardownPolicy {
-  return {
-    quarantine: root.child(QUARANTINE),
-    stagingPath: root.child(PLUGINS).path,
-    // The grace period starts when it is first asked about.
-    get detachInMs() {
-      return context.detachInMs;
-    },
-    notify: context.notify,
-    beforeSlowCall: context.yieldSlot,
-    signal: context.signal,
-    afterUnmount,
-  };
+  return new OperationPolicy(root, context, afterUnmount);
 }
 
 /** Teardown gives what blocks it. The reconciler wants that thrown. */

@@ -67,7 +67,7 @@ async function mountNew(
   const { namespace } = target;
   const isInstant = INSTANT_TYPES.has(request.type ?? '');
   const call = toMountCall(
-    { ...request, source: request.source ?? request.type },
+    { source: request.source ?? request.type, type: request.type },
     parsed,
     target.path,
   );
@@ -76,7 +76,7 @@ async function mountNew(
   // so does a path through /proc/self/fd, which a child would not have.
   const usesDescriptor = /(?:^|,)[rw]?fd(?:no)?=|\/fd\/\d/.test(`${call.data},${call.source}`);
   const isolation = usesDescriptor ? false : isInstant ? target.isolation : true;
-  await namespace.run(mount, { ...options, isolation });
+  await namespace.run(mount, { isolation, ...options });
   if (parsed.propagation.length === 0) return;
 
   const [path, { mountId }] = await target.run([realPath, locate()]);

@@ -128,7 +128,7 @@ export abstract class Key implements Runnable {
   }
 
   readonly notify = (notice: Notice): void => {
-    this.environment.emit({ ...notice, ...this.subject() });
+    this.environment.emit(Object.assign({}, notice, this.subject()));
   };
 
   async run(yieldSlot: () => void): Promise<void> {

@@ -33,8 +33,11 @@ const metadata = mapping(
   { name: objectName, namespace, uid: blankIsAbsent(uid.optional()), labels, annotations },
   METADATA_OPTIONS,
 ).transform((given): PodMetadata => ({
-  ...given,
+  name: given.name,
+  namespace: given.namespace,
   uid: given.uid ?? derivePodUid(given.namespace, given.name),
+  labels: given.labels,
+  annotations: given.annotations,
 }));
 
 const DEFAULT_SECURITY_CONTEXT = Object.freeze({ fsGroupChangePolicy: 'Always' } as const);
@@ -69,7 +72,7 @@ const spec = mapping(
   },
 ).transform(({ serviceAccount, ...given }, context): PodSpec => {
   const serviceAccountName = given.serviceAccountName ?? serviceAccount ?? 'default';
-  const parsed = { ...given, serviceAccountName };
+  const parsed = Object.assign(given, { serviceAccountName });
   checkReferences(parsed, context);
   return parsed;
 });

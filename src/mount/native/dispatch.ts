@@ -28,12 +28,31 @@ const settlers = new Map<number, (outcome: Outcome) => void>();
 let lastTicket = 0;
 let awaited = 0;
 
-const dispatcher = addon.createDispatcher((delivered) => {
+function settle(delivered: (number | Outcome)[]): void {
   for (let i = 0; i < delivered.length; i += 2) {
     const ticket = delivered[i] as number;
     settlers.get(ticket)?.(delivered[i + 1] as Outcome);
     settlers.delete(ticket);
   }
+}
+
+// Node delivers for as long as there are outcomes, and each outcome leads to the next call. Without
+// a limit, a burst of work would keep timers and sockets waiting until it ended.
+const TURN_MS = 2;
+let turnEndsAt: number | undefined;
+
+function endTurn(): void {
+  turnEndsAt = undefined;
+}
+
+const dispatcher = addon.createDispatcher((delivered) => {
+  const now = performance.now();
+  if (turnEndsAt === undefined) {
+    turnEndsAt = now + TURN_MS;
+    setImmediate(endTurn).unref();
+  }
+  if (now < turnEndsAt) settle(delivered);
+  else setImmediate(settle, delivered);
 });
 
 /** Keeps the process up until the returned function is called. */

@@ -88,7 +88,7 @@ export async function unmount(
   const flags = (detach ? MNT.DETACH : 0) | (force ? MNT.FORCE : 0);
   try {
     if (recursive) await unmountAll(namespace, path, flags, options);
-    const [result] = await parent.run([unmountStep(name, flags)], { ...options, isolation });
+    const [result] = await parent.run([unmountStep(name, flags)], { isolation, ...options });
     if (result === 'symlink') throw notFollowed(path);
   } catch (error) {
     if (!hasCode(error, 'ENOENT', 'ENOTDIR')) throw error;
@@ -109,7 +109,7 @@ export async function cleanupMountPoint(
         steps.tolerating(unmountStep(name, 0), 'EBUSY'),
         steps.tolerating(steps.removeEmpty(name), 'EBUSY', 'ENOTEMPTY'),
       ],
-      { ...options, isolation },
+      { isolation, ...options },
     );
     if (result === 'symlink') throw notFollowed(path);
     if (isRemoved) return;
