@@ -6,6 +6,7 @@ import {
   checkText,
   checkTextList,
 } from './arguments.js';
+import { hasCode } from './errors.js';
 import { findHolders, type HolderReport } from './holders.js';
 import { mountByPath } from './mount-by-path.js';
 import { Namespace, type RunOptions, type WaitOptions } from './namespace.js';
@@ -89,8 +90,11 @@ async function withDeadline<Result>(
   signal?.addEventListener('abort', forward);
   const timer = setTimeout(() => controller.abort(timedOut(subject, timeoutMs)), timeoutMs);
   try {
-    // The child gets a little longer, so that the caller always sees the same error.
-    return await work({ signal: controller.signal, deadlineMs: timeoutMs + 50 });
+    return await work({ signal: controller.signal, deadlineMs: timeoutMs + 1 });
+  } catch (error) {
+    // The child's deadline may come before our timer, and is the same event to the caller.
+    const isChildsDeadline = hasCode(error, 'ETIMEDOUT') && error.syscall === 'wait';
+    throw isChildsDeadline ? timedOut(subject, timeoutMs) : error;
   } finally {
     clearTimeout(timer);
     signal?.removeEventListener('abort', forward);

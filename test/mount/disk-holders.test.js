@@ -61,10 +61,8 @@ for (const type of ['ext4', 'btrfs']) {
   });
 }
 
-for (const [type, doubt] of [
-  ['ext4', []],
-  ['btrfs', ['?']],
-]) {
+for (const type of ['ext4', 'btrfs']) {
+  const doubt = type === 'btrfs' ? ['?'] : [];
   t.test(`finds the users of a ${type} mount that it never saw`, LOOP, async (t) => {
     const path = `${scratch(t)}/disk`;
     const { device } = disk(t, { type, at: path });
