@@ -174,6 +174,9 @@ export class Catalog {
   /** The first change brings the stored objects, so that no pod sees one source without the other. */
   async #change(applied: readonly KubeObject[], removed: readonly ObjectRef[]): Promise<void> {
     const all = this.#hasStarted ? applied : [...this.#store.objects.values(), ...applied];
+    const isPartial = this.#store.damage.length > 0 || (this.#hasFolder && !this.#isFolderComplete);
+    if (!this.#hasStarted && isPartial)
+      this.#engine.desired.doubtAbsences(this.#engine.reconciler.uids);
     this.#hasStarted = true;
     if (all.length + removed.length > 0) await this.#engine.change(all, removed);
   }

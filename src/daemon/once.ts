@@ -38,6 +38,7 @@ export async function convergeOnce(
   if (clashes.length > 0) throw new ManifestError(clashes);
 
   if (manifests && objects.length > 0) await markManifests(engine, manifests.path);
+  if (store.damage.length > 0) engine.desired.doubtAbsences(engine.reconciler.uids);
   await engine.change([...store.objects.values(), ...objects]);
   const missed = manifests ? undefined : await whyManifestsAreMissed(engine);
   const problems = [...store.damage, ...(missed ? [missed] : [])];

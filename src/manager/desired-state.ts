@@ -30,6 +30,8 @@ interface WantedVolume {
   madeFrom: readonly KubeObject[];
 }
 
+const DOUBT = 'doubt';
+
 interface WantedPod {
   pod: Pod;
   volumes: WantedVolume[];
@@ -69,6 +71,7 @@ export class DesiredState {
   readonly #with: Collaborators;
   readonly #objects = new ObjectStore<WantedVolume>();
   readonly #pods = new Map<string, WantedPod>();
+  #podsInDoubt: ReadonlySet<string> = new Set();
 
   constructor(collaborators: Collaborators) {
     this.#with = collaborators;
@@ -142,6 +145,15 @@ export class DesiredState {
     }
   }
 
+  /**
+   * While some of desired state can't be read, an optional object that is missing may be in that
+   * part. So the volumes of these pods wait for it, and are not rewritten without it.
+   */
+  doubtAbsences(uids: readonly string[]): void {
+    this.#podsInDoubt = new Set(uids);
+    this.refresh([DOUBT]);
+  }
+
   #dropOldPod({ before, after }: ObjectChange): Promise<void> | undefined {
     if (before?.kind !== 'Pod') return undefined;
     const { uid } = before.metadata;
@@ -194,8 +206,13 @@ export class DesiredState {
     };
     const get = <K extends Kind>(kind: K, name: string, namespace?: string) => {
       const object = reader.get(kind, name, namespace) ?? recall(kind, name);
-      const hasData = object?.kind === 'Secret' || object?.kind === 'ConfigMap';
-      if (hasData && !madeFrom.includes(object)) madeFrom.push(object);
+      const isData = kind === 'Secret' || kind === 'ConfigMap';
+      if (!object && isData && this.#podsInDoubt.has(wanted.owner.pod.metadata.uid)) {
+        reader.dependOn(DOUBT);
+        const message = `${kind} "${name}" not found, and not all of desired state has been read`;
+        throw new VolumeError(`${kind}NotFound`, message);
+      }
+      if (object && isData && !madeFrom.includes(object)) madeFrom.push(object);
       return object as ObjectOf<K> | undefined;
     };
     return { get, dependOn: (key) => reader.dependOn(key) };

@@ -156,6 +156,7 @@ export class Engine {
     );
     const latched = this.#change([], [], orphans);
     this.desired.refresh(this.#claims.markComplete());
+    this.desired.doubtAbsences([]);
     this.reconciler.markComplete();
     await latched;
   }

@@ -178,7 +178,7 @@ t.test(
     await chaos.resume();
     await chaos.keepAnchor();
     const usages = [];
-    const remaining = LIFETIMES / 2;
+    const remaining = LIFETIMES - Math.min(chaos.lifetimes, LIFETIMES / 2);
     const base = chaos.lifetimes;
     for (let quarter = 1; quarter <= 4; quarter++) {
       await chaos.churn(base + (remaining * quarter) / 4);

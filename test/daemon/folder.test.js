@@ -79,6 +79,31 @@ t.test('a broken file keeps its objects, and after a restart holds back orphans'
   t.notOk(isKept());
 });
 
+t.test('an optional object in a file that is broken at start is not taken as absent', async (t) => {
+  const { folder, daemon, start } = await setUp(t);
+  const settings = { kind: 'ConfigMap', metadata: { name: 'extra' }, data: { key: 'value' } };
+  const volumes = [{ name: 'extra', configMap: { name: 'extra', optional: true } }];
+  fs.writeFileSync(`${folder}/extra.json`, JSON.stringify(settings));
+  fs.writeFileSync(
+    `${folder}/user.json`,
+    JSON.stringify({ kind: 'Pod', metadata: { name: 'user' }, spec: { volumes } }),
+  );
+  await daemon.ready('user');
+  const file = `${(await daemon.podNamed('user')).volumes[0].path}/key`;
+  await daemon.until(() => fs.existsSync(file));
+  await daemon.stop('SIGKILL');
+
+  fs.writeFileSync(`${folder}/extra.json`, '{"kind":');
+  const next = await start();
+  await next.until(({ pods }) =>
+    pods.some((each) => each.volumes[0].reason === 'ConfigMapNotFound'),
+  );
+  t.equal(fs.readFileSync(file, 'utf8'), 'value');
+  fs.rmSync(`${folder}/extra.json`);
+  await next.ready('user');
+  t.notOk(fs.existsSync(file));
+});
+
 t.test('a folder that is unmounted or missing is not an empty one', async (t) => {
   const { folder, daemon, isKept } = await setUp(t, mountTmpfs);
   umount(folder, { lazy: true });
