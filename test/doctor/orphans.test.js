@@ -1,6 +1,6 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { existsSync, readFileSync, readdirSync } from 'node:fs';
+import { existsSync, readFileSync, readdirSync, utimesSync } from 'node:fs';
 import t from 'tap';
 import * as support from '../support/index.js';
 import { fakeKubelet, findingOf, kindsOf, kubeletTree, put } from './helpers.js';
@@ -90,7 +90,9 @@ t.test('a CSI directory that the running kubelet knows stays', needsRoot('FUSE')
   const [known, later] = [node.pod('orphaned'), node.pod('orphaned')];
   const { path } = support.hungMount(t, known.csi());
   const kubelet = await fakeKubelet(t, ['--root-dir', node.root]);
-  put(`${later.csi()}/../vol_data.json`, '{}');
+  // A process's start is known only to a clock tick or two.
+  const soon = new Date(Date.now() + 60_000);
+  utimesSync(put(`${later.csi()}/../vol_data.json`, '{}'), soon, soon);
 
   const { findings } = await node.doctor(known.uid);
   t.match(findingOf({ findings }, 'LeftoverCsiVolume').next, /only a restart helps/);
