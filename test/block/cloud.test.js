@@ -241,7 +241,9 @@ t.test(
   "a second pod's fsGroup leaves a shared disk alone, after a restart too",
   LOOPS,
   async (t) => {
-    cloud(t).attach('nvme1n1', disk(t).device, SERIAL);
+    // Made first, so that it is detached once the real /sys and /dev are back.
+    const { device } = disk(t);
+    cloud(t).attach('nvme1n1', device, SERIAL);
     const grouped = (name, fsGroup) =>
       pod(name, ebs(name).spec.volumes, { securityContext: { fsGroup } });
     const first = await node(t);

@@ -14,7 +14,6 @@ export class Daemon {
   #socketPath;
   #child;
   #exit;
-  #agent = new http.Agent({ keepAlive: true });
   isKilled = false;
 
   constructor(root, logFd) {
@@ -53,7 +52,6 @@ export class Daemon {
     this.isKilled = true;
     this.#child.kill('SIGKILL');
     await this.#exit;
-    this.#agent.destroy();
   }
 
   usage() {
@@ -83,7 +81,8 @@ export class Daemon {
 
   #send(method, path, body) {
     return new Promise((resolve, reject) => {
-      const options = { method, path, socketPath: this.#socketPath, agent: this.#agent };
+      // A connection that is kept could be closed as idle just as it is used again.
+      const options = { method, path, socketPath: this.#socketPath, agent: false };
       const request = http.request(options, (response) => {
         response
           .toArray()
