@@ -13,7 +13,7 @@ if (!command) {
   process.exit(2);
 }
 
-const volumeAttributes = { lower: resolve(directory), changes: 'scratch' };
+const volumeAttributes = { lower: resolve(directory), upper: 'changes', work: 'work' };
 const pod = {
   apiVersion: 'v1',
   kind: 'Pod',
@@ -21,7 +21,8 @@ const pod = {
   spec: {
     volumes: [
       { name: 'view', csi: { driver: overlayPlugin.name, volumeAttributes } },
-      { name: 'scratch', emptyDir: { medium: 'Memory' } },
+      { name: 'changes', emptyDir: {} },
+      { name: 'work', emptyDir: {} },
     ],
   },
 };

@@ -3,10 +3,12 @@ import t from 'tap';
 import { overlayPlugin } from '../../examples/embedding/overlay-plugin.js';
 import {
   eventually,
+  holdNamespaceCopy,
   isMounted,
   mountsUnder,
   needsRoot,
   plantCanary,
+  run,
   scratch,
   snapshot,
   umount,
@@ -15,7 +17,12 @@ import { openManager, pod, volumes } from '../support/manager.js';
 import { runExample } from './helpers.js';
 
 const OVERLAY = needsRoot("overlay's trusted attributes");
-const view = (attributes) => volumes.csi(overlayPlugin.name, 'view', attributes);
+const viewing = (lower, upper = volumes.disk('upper')) =>
+  pod('p', [
+    volumes.csi(overlayPlugin.name, 'view', { lower, upper: 'upper', work: 'work' }),
+    upper,
+    volumes.disk('work'),
+  ]);
 
 t.test('a command changes its copy, and not the directory', OVERLAY, async (t) => {
   const dir = scratch(t);
@@ -35,7 +42,7 @@ t.test('a command changes its copy, and not the directory', OVERLAY, async (t) =
 
 t.test('the plugin adopts its mount, and repairs it', OVERLAY, async (t) => {
   const root = scratch(t);
-  const trial = pod('p', [view({ lower: scratch(t), changes: 'rw' }), volumes.memory('rw')]);
+  const trial = viewing(scratch(t));
   const first = await openManager(t, root, { plugins: [overlayPlugin] });
   const { view: path } = await first.up(trial);
   fs.writeFileSync(`${path}/note`, 'kept');
@@ -53,9 +60,22 @@ t.test('the plugin adopts its mount, and repairs it', OVERLAY, async (t) => {
   t.same(mountsUnder(root), []);
 });
 
+t.test('the plugin works in another mount namespace', OVERLAY, async (t) => {
+  const [dir, lower] = [scratch(t), scratch(t)];
+  fs.writeFileSync(`${lower}/greeting`, 'hello');
+  const host = await holdNamespaceCopy(t);
+  run('nsenter', [`--mount=${host.namespace}`, 'mount', '-t', 'tmpfs', 'host', dir]);
+  const options = { plugins: [overlayPlugin], mountNamespace: host.namespace };
+  const node = await openManager(t, `${dir}/root`, options);
+  const { view } = await node.up(viewing(lower));
+  t.equal(fs.readFileSync(`/proc/${host.pid}/root${view}/greeting`, 'utf8'), 'hello');
+  t.same(fs.readdirSync(dir), [], 'nothing is written on this side');
+  await node.down('p');
+});
+
 t.test('the plugin refuses to write into anything but an emptyDir', async (t) => {
   const node = await openManager(t, scratch(t), { plugins: [overlayPlugin] });
-  const host = { name: 'host', hostPath: { path: scratch(t) } };
-  await node.manager.apply(pod('p', [view({ lower: scratch(t), changes: 'host' }), host]));
+  const host = { name: 'upper', hostPath: { path: scratch(t) } };
+  await node.manager.apply(viewing(scratch(t), host));
   await t.rejects(node.ready('p'), { code: 'PodFailed', message: /InvalidOverlay/ });
 });
