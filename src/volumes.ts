@@ -3,6 +3,7 @@ export { VolumeManager } from './manager/volume-manager.js';
 export { VolumeError } from './spec/volume-error.js';
 
 export type { ContainerStatus } from './manager/container-mounts.js';
+export type { Keep } from './manager/keep.js';
 export type { VolumeManagerOptions } from './manager/options.js';
 export type {
   DeviceStatus,
@@ -12,4 +13,10 @@ export type {
   VolumeStatus,
 } from './manager/status.js';
 export type { TokenProvider } from './plugins/index.js';
-export type { SetUpContext, TearDownContext, VolumePlugin } from './volume/plugin.js';
+export type {
+  Lookup,
+  SetUpContext,
+  TearDownContext,
+  VolumePlugin,
+  VolumeSource,
+} from './volume/plugin.js';

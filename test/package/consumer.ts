@@ -4,16 +4,26 @@ import { findHolders, isMountPoint, listMounts, type Holder, type MountEntry } f
 import {
   VolumeError,
   VolumeManager,
+  type Keep,
+  type Lookup,
   type PodStatus,
   type VolumeEvent,
   type VolumePlugin,
+  type VolumeSource,
 } from 'mountwarden/volumes';
+
+function textOf(source: VolumeSource, lookup: Lookup): string | undefined {
+  const bytes = lookup.configMap('greeter')?.data.get('text');
+  return bytes ? new TextDecoder().decode(bytes) : source.csi?.volumeAttributes['text'];
+}
+
+const keep: Keep = ({ phase }) => phase === 'recovered';
 
 const greeter: VolumePlugin<{ text: string }> = {
   name: 'example.com/greeter',
   contents: 'disposable',
-  resolve(source) {
-    const text = source.csi?.volumeAttributes['text'];
+  resolve(source, _pod, lookup) {
+    const text = textOf(source, lookup);
     if (text === undefined) throw new VolumeError('NoText', 'give a text', { permanent: true });
     return { text };
   },
@@ -35,7 +45,7 @@ export async function useLibrary(path: string): Promise<[boolean, MountEntry[], 
 export async function useVolumes(root: string, events: VolumeEvent[]): Promise<PodStatus> {
   const manager = await VolumeManager.open({ root, plugins: [greeter] });
   manager.on('event', (event) => events.push(event));
-  await manager.replaceAll([], { keep: ({ phase }) => phase === 'recovered' });
+  await manager.replaceAll([], { keep });
   // @ts-expect-error There is no such kind.
   await manager.delete({ kind: 'Deployment', name: 'web' });
   return manager.waitForPod({ name: 'web' }, { timeoutMs: 1000 });
