@@ -29,7 +29,7 @@ export interface VolumeLocation {
 export const isPluginName = (name: string): boolean =>
   name.length <= 253 && /^[A-Za-z0-9][\w.-]*(?:\/\w[\w.-]*)*$/.test(name);
 
-export const pluginDirectoryOf = (plugin: string): string => plugin.replaceAll('/', '~');
+const pluginDirectoryOf = (plugin: string): string => plugin.replaceAll('/', '~');
 export const pluginOfDirectory = (directory: string): string => directory.replaceAll('~', '/');
 
 export function volumePath({ plugin, directory, isRaw }: VolumeLocation): string {

@@ -1,5 +1,4 @@
 // Names, keys and paths. Many of them become file names under the root, so none may lead out of it.
-import { isPluginName } from './layout.js';
 import { posix } from 'node:path';
 import * as z from 'zod';
 import {
@@ -10,6 +9,7 @@ import {
   refuse,
   wrongType,
 } from './fields.js';
+import { isPluginName } from './layout.js';
 import { LIMITS } from './limits.js';
 import { DEFAULT_NAMESPACE, type StringMap } from './objects.js';
 
@@ -22,7 +22,7 @@ export function isDnsLabel(name: string): boolean {
   return name.length <= 63 && DNS_LABEL.test(name);
 }
 
-export function isDnsSubdomain(name: string): boolean {
+function isDnsSubdomain(name: string): boolean {
   return name.length <= 253 && name.split('.').every((part) => DNS_LABEL.test(part));
 }
 

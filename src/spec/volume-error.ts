@@ -27,6 +27,15 @@ export class VolumeError extends Error {
   }
 }
 
+/** For a wait whose end no event tells: a holder lets go, or a path or a disk appears. */
+export function waiting(reason: string, message: string, holders?: readonly Holder[]): VolumeError {
+  return new VolumeError(reason, message, { holders, retryWithinMs: 1000 });
+}
+
+export function failure(reason: string, message: string): VolumeError {
+  return new VolumeError(reason, message, { permanent: true });
+}
+
 /** Something that happened, which an operator may want to know. */
 export interface Notice {
   type: 'Normal' | 'Warning';

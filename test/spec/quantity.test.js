@@ -43,6 +43,31 @@ await t.test('properties', async (t) => {
   });
   holds('fractions round up', fc.nat(), (n) => parseQuantity(`${n}m`) === Math.ceil(n / 1000));
   holds('millis survive a float', fc.nat(), (n) => parseQuantity(n / 1000, 'milli') === n);
+  const suffixes = [
+    ...['n', 'u', 'm', '', 'k', 'M', 'G', 'T', 'P', 'E'].map((name, at) => [
+      name,
+      1000n ** BigInt(at),
+    ]),
+    ...['Ki', 'Mi', 'Gi', 'Ti', 'Pi', 'Ei'].map((name, at) => [
+      name,
+      1024n ** BigInt(at + 1) * 10n ** 9n,
+    ]),
+  ];
+  const unit = fc.constantFrom(['whole', 1n], ['milli', 1000n]);
+  holds(
+    'each suffix and unit gives the least whole number that is enough',
+    fc.nat(4000),
+    fc.nat(999),
+    fc.constantFrom(...suffixes),
+    unit,
+    (n, thousandths, [suffix, billionths], [name, perWhole]) => {
+      const value = parseQuantity(`${n}.${String(thousandths).padStart(3, '0')}${suffix}`, name);
+      const scale = 10n ** 12n;
+      const exact = BigInt(n * 1000 + thousandths) * billionths * perWhole;
+      if (exact > 2n ** 53n * scale) return value >= 2 ** 53 && value <= 2 ** 63;
+      return BigInt(value) * scale >= exact && BigInt(value - 1) * scale < exact;
+    },
+  );
   const nearMisses = fc.string({ unit: fc.constantFrom(...'0129.+-eEimMKk '.split('')) });
   holds('any text gives a whole number or nothing', nearMisses, (text) => {
     const value = parseQuantity(text);
