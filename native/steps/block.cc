@@ -3,6 +3,7 @@
 #include <linux/fs.h>
 #include <sys/file.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <array>
@@ -142,6 +143,12 @@ Value readAttribute(Cursor& /*unused*/, const Arguments& arguments) {
   return readToEnd(fd.get(), path, sizeof(Chunk));
 }
 
+// For the output of a tool that works on a disk.
+Value openMemoryFile(Cursor& /*unused*/, const Arguments& /*unused*/) {
+  Fd fd(check(memfd_create("output", MFD_CLOEXEC), "memfd_create"));
+  return Handle(std::make_shared<Fd>(std::move(fd)));
+}
+
 const StepTable steps{{"openDisk", openDisk},
                       {"closeDisk", closeDisk},
                       {"lockDisk", lockDisk},
@@ -150,7 +157,8 @@ const StepTable steps{{"openDisk", openDisk},
                       {"findNonZero", findNonZero},
                       {"findNonZeroInFile", findNonZeroInFile},
                       {"expectDevice", expectDevice},
-                      {"readAttribute", readAttribute}};
+                      {"readAttribute", readAttribute},
+                      {"openMemoryFile", openMemoryFile}};
 
 }  // namespace
 }  // namespace mw

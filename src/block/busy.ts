@@ -2,16 +2,14 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { DeviceNumber } from '../mount/block-steps.js';
 import { ignoring } from '../mount/errors.js';
-import {
-  describeHolders,
-  findHolders,
-  findHoldersOfDevice,
-  type Holder,
-} from '../mount/holders.js';
+import { describeHolders, findHoldersOfDevice, type Holder } from '../mount/holders.js';
+import { identify } from '../mount/holders/holder.js';
+import { holdersOfDevice, holdersOfPath } from '../mount/holders/match.js';
+import { scanProcesses } from '../mount/holders/scan.js';
 import type { Namespace } from '../mount/namespace.js';
-import { VolumeError } from '../spec/volume-error.js';
+import { VolumeError, waiting } from '../spec/volume-error.js';
 import type { Disk } from './disk.js';
-import { POLL_MS } from './request.js';
+import { describeDevice } from './sysfs.js';
 
 const HOLDER_SCAN_MS = 2000;
 
@@ -33,23 +31,32 @@ export async function isUnclaimed(disk: Disk): Promise<boolean> {
   return claimed !== undefined;
 }
 
-async function holdersOf(namespace: Namespace, device: DeviceNumber): Promise<Holder[]> {
-  return (await findHoldersOfDevice(namespace, device, { timeoutMs: HOLDER_SCAN_MS })).holders;
-}
-
-/** Other processes that have it open. They have made no claim, so an exclusive open misses them. */
-export async function openersOf(namespace: Namespace, device: DeviceNumber): Promise<Holder[]> {
-  const holders = await holdersOf(namespace, device);
-  return holders.filter(
-    ({ how, pid }) => (how === 'open device' && pid !== process.pid) || how === 'loop device',
-  );
-}
-
-/** Other processes that have the file itself open, as a download or a virtual machine does. */
-export async function openersOfImage({ place, path }: Disk): Promise<Holder[]> {
-  const { holders } = await findHolders(place.namespace, path);
-  return holders.filter(
-    ({ how, pid }) => (how === 'open file' || how === 'mapped file') && pid !== process.pid,
+/**
+ * Others that have the device open, or its image, as a download or a virtual machine does. They
+ * have made no claim, so an exclusive open misses them. An empty answer permits a format or a
+ * detach, so a search that runs out of time throws.
+ */
+export async function openersOf(
+  namespace: Namespace,
+  device: DeviceNumber & { path: string },
+  image?: Disk,
+): Promise<Holder[]> {
+  const facts = await describeDevice(namespace, device);
+  const scan = await scanProcesses(namespace);
+  if (scan.isCutShort) {
+    const message = `the search for processes that have ${device.path} open did not finish`;
+    throw new VolumeError('DeviceBusy', message);
+  }
+  const nodes = facts ? [device.path, `/dev/${facts.name}`] : [device.path];
+  const ofDevice = holdersOfDevice(scan, device, { nodes, departed: new Map() });
+  const ofImage = image ? holdersOfPath(scan, image.path, image.status.mountId) : [];
+  const openers = [
+    ...ofDevice.filter(({ how }) => how === 'open device' || how === 'loop device'),
+    ...ofImage.filter(({ how }) => how === 'open file' || how === 'mapped file'),
+  ];
+  return identify(
+    namespace,
+    openers.filter(({ pid }) => pid !== process.pid),
   );
 }
 
@@ -59,14 +66,11 @@ export async function explainBusy(
   device: DeviceNumber,
   subject: string,
 ): Promise<VolumeError> {
-  const holders = await holdersOf(namespace, device);
+  const { holders } = await findHoldersOfDevice(namespace, device, { timeoutMs: HOLDER_SCAN_MS });
   const [mount] = (await namespace.index.current()).ofDevice(device);
   const causes = [
     mount && `it is mounted at ${mount.target}`,
     (holders.length > 0 || !mount) && `it is held by ${describeHolders(holders)}`,
   ];
-  return new VolumeError('DeviceBusy', `${subject}: ${causes.filter(Boolean).join(', and ')}`, {
-    holders,
-    retryWithinMs: POLL_MS,
-  });
+  return waiting('DeviceBusy', `${subject}: ${causes.filter(Boolean).join(', and ')}`, holders);
 }

@@ -1,8 +1,8 @@
 /** Finding an attached disk by what it says it is. Links and names only ever propose. */
 import type { DeviceNumber } from '../mount/block-steps.js';
 import type { Namespace } from '../mount/namespace.js';
-import { VolumeError } from '../spec/volume-error.js';
-import { POLL_MS, type Locator } from './request.js';
+import { VolumeError, waiting } from '../spec/volume-error.js';
+import type { Locator } from './request.js';
 import * as sysfs from './sysfs.js';
 
 export interface DiskIdentity {
@@ -15,9 +15,6 @@ export interface DiskIdentity {
   /** 0 or absent is the whole disk. */
   partition?: number | undefined;
 }
-
-const waiting = (reason: string, message: string): VolumeError =>
-  new VolumeError(reason, message, { retryWithinMs: POLL_MS });
 
 const linksOf = ({ links }: DiskIdentity): string[] =>
   links.map((link) => `/dev/disk/by-id/${link}`);

@@ -2,28 +2,16 @@
 import { randomUUID } from 'node:crypto';
 import { hasCode } from '../mount/errors.js';
 import { describeHolders } from '../mount/holders.js';
-import type { Place } from '../mount/place.js';
-import { VolumeError } from '../spec/volume-error.js';
-import { DamagedRecordError, readRecord, writeRecord } from '../store/record.js';
-import { openersOf, openersOfImage } from './busy.js';
+import { failure, VolumeError, waiting } from '../spec/volume-error.js';
+import { DamagedRecordError } from '../store/record.js';
+import { openersOf } from './busy.js';
+import { nameOf, runInTurn, type Candidate } from './candidate.js';
 import type { Disk } from './disk.js';
-import { HISTORY_FORMAT, type History } from './records.js';
-import { POLL_MS, SKIP_ZERO_CHECK, type BlockContext, type DeviceRequest } from './request.js';
+import { begunUuid, readHistory, recordFormatting, recordUse, type History } from './history.js';
+import { SKIP_ZERO_CHECK } from './request.js';
 import { findRemains, isUnusedFormat } from './superblocks.js';
-import { describeResult, runTool, type ToolResult, type Turns } from './tools.js';
+import { describeResult, runTool } from './tools.js';
 import { findData } from './zeros.js';
-
-/** A verified device that is about to be staged. */
-export interface Candidate {
-  id: string;
-  disk: Disk;
-  /** The file behind it, if that is what the volume names. */
-  image: Disk | undefined;
-  history: Place;
-  request: DeviceRequest;
-  context: BlockContext;
-  turns: Turns;
-}
 
 type MkfsOptions = (uuid: string, isRedo: boolean) => string[];
 const extOptions: MkfsOptions = (uuid) => ['-q', '-F', '-m0', '-U', uuid];
@@ -40,33 +28,9 @@ export const FILESYSTEMS = [...MKFS_OPTIONS.keys()];
 /** Smaller than any filesystem that we make, and large enough for every probe. */
 const MIN_BYTES = 2 ** 16;
 
-/** Runs mkfs, fsck or the like once there is room for it. `afterWait` may throw to prevent it. */
-export function runInTurn(
-  { disk, context, turns }: Candidate,
-  reason: string,
-  tool: string,
-  options: readonly string[],
-  afterWait?: () => Promise<void>,
-): Promise<ToolResult> {
-  let hasWaited = false;
-  const onWait = (): void => {
-    hasWaited = true;
-    context.reportProgress(reason, `${tool} waits for other disks`);
-  };
-  return turns.take(context.signal, onWait, async () => {
-    if (hasWaited) await afterWait?.();
-    context.reportProgress(reason, `${tool} is running on ${disk.path}`);
-    return runTool(tool, options, disk, context.signal);
-  });
-}
-
-export function nameOf({ id, disk, image }: Candidate): string {
-  return `${id} (${(image ?? disk).path})`;
-}
-
 function refusal(candidate: Candidate, reason: string, why: string): VolumeError {
   const message = `${nameOf(candidate)} is neither mounted nor formatted: ${why}`;
-  return new VolumeError(reason, message, { permanent: true });
+  return failure(reason, message);
 }
 
 /** What blkid recognizes. Nothing is no proof of a blank disk: it says that of a failed read too. */
@@ -89,7 +53,7 @@ async function refuseUnlessBlank(
   candidate: Candidate,
   claimed: Disk,
   sizeBytes: number,
-  history: History | DamagedRecordError | undefined,
+  history: History,
 ): Promise<void> {
   const { id, image, request, context } = candidate;
   const refuse = (why: string): VolumeError => refusal(candidate, 'FormatRefused', why);
@@ -123,7 +87,7 @@ async function refuseUnlessBlank(
 async function decide(
   candidate: Candidate,
   claimed: Disk,
-  history: History | DamagedRecordError | undefined,
+  history: History,
 ): Promise<'mount' | 'format' | 'redo'> {
   const { request } = candidate;
   const { sizeBytes, isReadOnly } = await claimed.measure();
@@ -138,7 +102,7 @@ async function decide(
   if (type && type !== request.fsType) {
     throw refusal(candidate, 'FilesystemMismatch', `it holds ${type}, and not ${request.fsType}`);
   }
-  const begun = history && 'uuid' in history ? history.uuid : undefined;
+  const begun = begunUuid(history);
   if (begun && isWritable && (await isUnusedFormat(claimed, sizeBytes, begun))) return 'redo';
   if (type) return 'mount';
   if (!isWritable) {
@@ -151,28 +115,13 @@ async function decide(
 /** Whoever has a blank disk open may be about to write to it. */
 async function refuseIfOpen(candidate: Candidate): Promise<void> {
   const { disk, image } = candidate;
-  const holders = await openersOf(disk.place.namespace, disk.number);
-  if (image) holders.push(...(await openersOfImage(image)));
+  const holders = await openersOf(disk.place.namespace, { ...disk.number, path: disk.path }, image);
   if (holders.length === 0) return;
   const message = `${nameOf(candidate)} is not formatted while ${describeHolders(holders)} has it open`;
-  throw new VolumeError('DeviceBusy', message, { holders, retryWithinMs: POLL_MS });
+  throw waiting('DeviceBusy', message, holders);
 }
 
-/** A damaged record forbids formatting, but is no reason not to mount. */
-function readHistory(file: Place): Promise<History | DamagedRecordError | undefined> {
-  return readRecord(HISTORY_FORMAT, file).catch((error: unknown) => {
-    if (error instanceof DamagedRecordError) return error;
-    throw error;
-  });
-}
-
-export async function recordUse(file: Place, use: 'filesystem' | 'raw'): Promise<void> {
-  const history = await readHistory(file);
-  if (history instanceof DamagedRecordError || history?.use === use) return;
-  await writeRecord(HISTORY_FORMAT, file, { use });
-}
-
-async function examine(candidate: Candidate, history: History | DamagedRecordError | undefined) {
+async function examine(candidate: Candidate, history: History) {
   const claimed = await candidate.disk.reopen({ exclusive: true, direct: true });
   // mkfs makes an exclusive open of its own, so ours ends here.
   return claimed
@@ -193,14 +142,14 @@ export async function ensureFilesystem(candidate: Candidate): Promise<boolean> {
   const confirm = async (): Promise<void> => {
     if ((await examine(candidate, history)) === verdict) return refuseIfOpen(candidate);
     const message = `${nameOf(candidate)} changed while it waited to be formatted`;
-    throw new VolumeError('DeviceBusy', message, { retryWithinMs: POLL_MS });
+    throw waiting('DeviceBusy', message);
   };
 
   if (verdict !== 'mount') {
     await refuseIfOpen(candidate);
     // Keeping the first UUID lets a redo be interrupted too.
-    const uuid = history && 'uuid' in history ? history.uuid : randomUUID();
-    await writeRecord(HISTORY_FORMAT, candidate.history, { use: 'formatting', uuid });
+    const uuid = begunUuid(history) ?? randomUUID();
+    await recordFormatting(candidate.history, uuid);
     const tool = `mkfs.${request.fsType}`;
     const options = MKFS_OPTIONS.get(request.fsType)?.(uuid, verdict === 'redo') ?? [];
     const result = await runInTurn(candidate, 'Formatting', tool, options, confirm);

@@ -5,9 +5,8 @@
 import * as block from '../mount/block-steps.js';
 import { hasCode, ignoring } from '../mount/errors.js';
 import { split } from '../mount/paths.js';
-import { VolumeError } from '../spec/volume-error.js';
+import { VolumeError, waiting } from '../spec/volume-error.js';
 import { Disk } from './disk.js';
-import { POLL_MS } from './request.js';
 import { isSameDevice, listLoops, missingNode } from './sysfs.js';
 
 const LOOP_MAJOR = 7;
@@ -55,7 +54,7 @@ export interface ImageClaim {
 
 function imageInUse(image: Disk, by: string): VolumeError {
   const message = `${image.path} is in use by ${by}, and a second user would corrupt it`;
-  return new VolumeError('ImageInUse', message, { retryWithinMs: POLL_MS });
+  return waiting('ImageInUse', message);
 }
 
 async function findLoop(image: Disk, claim: ImageClaim): Promise<Disk | undefined> {

@@ -10,23 +10,8 @@ export const digestOf = (...parts: string[]): string =>
   createHash('sha256').update(parts.join('\0')).digest('hex').slice(0, 32);
 
 /** Something for people to recognize, then something unique. */
-const fileName = (plugin: string, key: string): string =>
+export const fileName = (plugin: string, key: string): string =>
   `${key.replace(/[^\w-]+/g, '_').slice(-64)}.${digestOf(plugin, key)}.json`;
-
-/** What has been done with a disk. It outlives the volume, and forbids formatting it again. */
-export type History = { use: 'formatting'; uuid: string } | { use: 'filesystem' } | { use: 'raw' };
-
-export const HISTORY_FORMAT: RecordFormat<History> = {
-  version: 1,
-  parse({ use, uuid }) {
-    if (use === 'filesystem' || use === 'raw') return { use };
-    if (use === 'formatting' && typeof uuid === 'string') return { use, uuid };
-    throw new Error('it does not say how the disk was used');
-  },
-};
-
-export const historyFile = (root: Place, plugin: string, key: string): Place =>
-  root.child(`devices/history/${fileName(plugin, key)}`);
 
 export interface HeldDevice extends DeviceNumber {
   path: string;

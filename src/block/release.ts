@@ -5,7 +5,7 @@ import type { Place } from '../mount/place.js';
 import { removeEmpty } from '../mount/steps.js';
 import { isBlockBacked } from '../mount/table/entry.js';
 import { PLUGINS, QUARANTINE } from '../spec/layout.js';
-import { VolumeError } from '../spec/volume-error.js';
+import { waiting } from '../spec/volume-error.js';
 import { readRecord, removeRecord } from '../store/record.js';
 import type { Site, TeardownPolicy } from '../teardown/site.js';
 import { tearDown } from '../teardown/tear-down.js';
@@ -15,7 +15,7 @@ import { explainBusy, isUnclaimed, openersOf, passesSoon } from './busy.js';
 import { Disk } from './disk.js';
 import { loopStatusOf } from './loop.js';
 import { HOLDING_FORMAT, type HeldDevice } from './records.js';
-import { POLL_MS, type BlockContext } from './request.js';
+import type { BlockContext } from './request.js';
 import { describeDevice, findNode } from './sysfs.js';
 
 async function tryToRelease(area: StagingArea, device: HeldDevice): Promise<boolean> {
@@ -74,9 +74,7 @@ export async function unstage(area: StagingArea, context: BlockContext): Promise
   const stagings = await area.stagings();
   const [user] = await area.podMounts(stagings, await area.heldDevices());
   if (user) {
-    throw new VolumeError('DeviceInUse', `${area.name.id} is still bound at ${user.target}`, {
-      retryWithinMs: POLL_MS,
-    });
+    throw waiting('DeviceInUse', `${area.name.id} is still bound at ${user.target}`);
   }
   for (const { device, mount, isRaw } of stagings) {
     if (isRaw || isBlockBacked(mount)) await area.hold(device, { isOurLoop: false });

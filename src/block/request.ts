@@ -3,9 +3,6 @@ import type { Namespace } from '../mount/namespace.js';
 import type { Place } from '../mount/place.js';
 import type { Notice } from '../spec/volume-error.js';
 
-/** No event tells when a holder lets go, and a container may get none when a disk arrives. */
-export const POLL_MS = 1000;
-
 /** On a PersistentVolume, or on the pod for an inline volume. It lists device ids. */
 export const SKIP_ZERO_CHECK = 'mountwarden/skip-zero-check';
 

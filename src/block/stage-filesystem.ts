@@ -2,9 +2,11 @@ import { hasCode, messageOf } from '../mount/errors.js';
 import { remount } from '../mount/mount-by-path.js';
 import { unmountStep } from '../mount/mount-steps.js';
 import { parseOptions } from '../mount/options.js';
-import { VolumeError } from '../spec/volume-error.js';
+import { failure, VolumeError } from '../spec/volume-error.js';
 import { rootOf, type Staging, type StagingArea } from './area.js';
-import { ensureFilesystem, nameOf, recordUse, type Candidate } from './format.js';
+import { nameOf, refuseReadOnlyDevice, type Candidate } from './candidate.js';
+import { ensureFilesystem } from './format.js';
+import { recordUse } from './history.js';
 import { readExt } from './superblocks.js';
 import { isSameDevice } from './sysfs.js';
 import { growMounted, maintainUnmounted } from './upkeep.js';
@@ -41,12 +43,6 @@ async function mountAnew(area: StagingArea, candidate: Candidate): Promise<Stagi
   return mount(area, candidate, request.readOnly);
 }
 
-export async function refuseReadOnlyDevice(candidate: Candidate): Promise<void> {
-  if (!(await candidate.disk.measure()).isReadOnly) return;
-  const message = `${nameOf(candidate)} is read-only, and the volume is not`;
-  throw new VolumeError('DeviceReadOnly', message);
-}
-
 /** A writer joins readers, whose own binds stay read-only. */
 async function makeWritable(candidate: Candidate, staging: Staging): Promise<void> {
   await refuseReadOnlyDevice(candidate);
@@ -74,7 +70,7 @@ export async function stageFilesystem(
   const { type, options, superOptions } = staging.mount;
   if (type !== request.fsType) {
     const message = `${nameOf(candidate)} holds ${type}, and not ${request.fsType}`;
-    throw new VolumeError('FilesystemMismatch', message, { permanent: true });
+    throw failure('FilesystemMismatch', message);
   }
   if (current) await recordUse(candidate.history, 'filesystem');
   if (request.readOnly) return staging;

@@ -4,10 +4,10 @@ import type { Place } from '../mount/place.js';
 import * as steps from '../mount/steps.js';
 import { VolumeError } from '../spec/volume-error.js';
 import { READ_ONLY_NODE, WRITABLE_NODE, type Staging, type StagingArea } from './area.js';
+import { refuseReadOnlyDevice, type Candidate } from './candidate.js';
 import type { Disk } from './disk.js';
-import { recordUse, type Candidate } from './format.js';
+import { recordUse } from './history.js';
 import { attachLoop } from './loop.js';
-import { refuseReadOnlyDevice } from './stage-filesystem.js';
 import { isSameDevice } from './sysfs.js';
 
 /** A node can be bound only on a file. */

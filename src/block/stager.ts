@@ -2,30 +2,33 @@ import { lockDisk, type DeviceNumber } from '../mount/block-steps.js';
 import { hasCode, ignoring } from '../mount/errors.js';
 import type { Place } from '../mount/place.js';
 import { deviceOf } from '../mount/table/entry.js';
-import { VolumeError } from '../spec/volume-error.js';
+import { failure, VolumeError, waiting } from '../spec/volume-error.js';
 import { READ_ONLY_NODE, rootOf, StagingArea, type Staging } from './area.js';
 import { explainBusy, isUnclaimed, passesSoon } from './busy.js';
+import { nameOf, type Candidate } from './candidate.js';
 import { Disk } from './disk.js';
-import { FILESYSTEMS, nameOf, type Candidate } from './format.js';
+import { FILESYSTEMS } from './format.js';
+import { historyFile } from './history.js';
 import { loopFor, loopStatusOf } from './loop.js';
-import { historyFile, type HeldDevice } from './records.js';
+import type { HeldDevice } from './records.js';
 import { findDevices } from './recovery.js';
 import { unstage } from './release.js';
-import {
-  POLL_MS,
-  type BlockContext,
-  type DeviceName,
-  type DeviceRequest,
-  type FoundDevice,
-  type StagedDevice,
+import type {
+  BlockContext,
+  DeviceName,
+  DeviceRequest,
+  FoundDevice,
+  StagedDevice,
 } from './request.js';
 import { stageFilesystem } from './stage-filesystem.js';
 import { stageRaw } from './stage-raw.js';
 import { describeDevice, isSameDevice } from './sysfs.js';
-import { Turns } from './tools.js';
+import { Turns } from './turns.js';
 
 /** How many of mkfs, fsck and resize2fs run at once. A check of a large disk takes much memory. */
 const MAX_TOOLS = 4;
+/** A tool may hang with its disk, so one that has run this long no longer holds up the next. */
+const TURN_MS = 30_000;
 
 /** What one attempt knows before it opens anything. */
 interface Attempt {
@@ -42,7 +45,7 @@ type Outcome = StagedDevice | { busy: DeviceNumber; subject: string } | { confli
 function refuseUnsupported({ isRaw, fsType }: DeviceRequest): void {
   if (isRaw || FILESYSTEMS.includes(fsType)) return;
   const message = `fsType ${fsType} is not one of ${FILESYSTEMS.join(', ')}`;
-  throw new VolumeError('UnsupportedFilesystem', message, { permanent: true });
+  throw failure('UnsupportedFilesystem', message);
 }
 
 async function openFound({ area, found }: Attempt): Promise<Disk> {
@@ -54,9 +57,7 @@ async function openFound({ area, found }: Attempt): Promise<Disk> {
       throw new VolumeError('InvalidDevice', message);
     }
     if (!hasCode(error, 'ENOENT', 'ENXIO', 'ENOMEDIUM')) throw error;
-    throw new VolumeError('DeviceNotFound', `there is no device at ${found.path} yet`, {
-      retryWithinMs: POLL_MS,
-    });
+    throw waiting('DeviceNotFound', `there is no device at ${found.path} yet`);
   }
 }
 
@@ -79,7 +80,7 @@ function conflictWith({ request, found, stagings, held }: Attempt, disk: Disk): 
 export class Stager {
   readonly #root: Place;
   readonly #directoryMode: number;
-  readonly #turns = new Turns(MAX_TOOLS);
+  readonly #turns = new Turns(MAX_TOOLS, TURN_MS);
   /** Who has each device. The kernel can't tell us that one is in use as a raw device. */
   readonly #owners = new Map<number, StagingArea>();
 
@@ -115,7 +116,7 @@ export class Stager {
     const area = this.#areaOf(name);
     if (context.isRepair && (await area.stagings()).length === 0) {
       const message = `something else unmounted ${name.id}. Apply the pod again to stage it anew`;
-      throw new VolumeError('VolumeLost', message, { permanent: true });
+      throw failure('VolumeLost', message);
     }
     let outcome = await this.#attempt(area, request, context);
     if ('conflict' in outcome) {
@@ -148,10 +149,7 @@ export class Stager {
     } catch (error) {
       if (!(error instanceof VolumeError)) throw error;
       const message = `${area.name.id} can't be staged yet: ${conflict}, and ${error.message}`;
-      throw new VolumeError('DeviceConflict', message, {
-        holders: error.holders,
-        retryWithinMs: POLL_MS,
-      });
+      throw waiting('DeviceConflict', message, error.holders);
     }
     const message = `${area.name.id} is being staged anew, since ${conflict}`;
     context.notify({ type: 'Warning', reason: 'Restaged', message });
@@ -211,7 +209,7 @@ export class Stager {
     const isRival = owner !== undefined && owner.directory.path !== area.directory.path;
     if (isRival && (await owner.heldDevices()).some((each) => isSameDevice(each, disk.number))) {
       const message = `${disk.path} is in use as the volume ${owner.name.id}`;
-      throw new VolumeError('DeviceBusy', message, { retryWithinMs: POLL_MS });
+      throw waiting('DeviceBusy', message);
     }
     this.#owners.set(deviceOf(disk.number), area);
   }

@@ -5,8 +5,7 @@ import type { Namespace } from '../mount/namespace.js';
 import { Place } from '../mount/place.js';
 import * as steps from '../mount/steps.js';
 import { deviceOf } from '../mount/table/entry.js';
-import { VolumeError } from '../spec/volume-error.js';
-import { POLL_MS } from './request.js';
+import { VolumeError, waiting } from '../spec/volume-error.js';
 
 const DISKS = '/sys/block';
 const BY_NUMBER = '/sys/dev/block';
@@ -20,7 +19,7 @@ export interface SysfsDisk extends DeviceNumber {
   serials: string[];
 }
 
-export const numberText = ({ major, minor }: DeviceNumber): string => `${major}:${minor}`;
+const numberText = ({ major, minor }: DeviceNumber): string => `${major}:${minor}`;
 export const isSameDevice = (a: DeviceNumber, b: DeviceNumber): boolean =>
   deviceOf(a) === deviceOf(b);
 
@@ -177,9 +176,8 @@ export async function findNode(
 }
 
 export function missingNode(path: string): VolumeError {
-  return new VolumeError(
+  return waiting(
     'DeviceNodeMissing',
     `the kernel has the device, but ${path} is not its node. A container needs the host's /dev bound in`,
-    { retryWithinMs: POLL_MS },
   );
 }

@@ -1,8 +1,11 @@
 /** Running blkid, fsck and mkfs. They run in our own namespace, and get the device by descriptor. */
 import { spawn } from 'node:child_process';
-import type { Socket } from 'node:net';
+import { once } from 'node:events';
+import { fstatSync, readSync } from 'node:fs';
 import { hasCode } from '../mount/errors.js';
-import { descriptorOf } from '../mount/handle.js';
+import { closeHandle, descriptorOf, type Handle } from '../mount/handle.js';
+import { Namespace } from '../mount/namespace.js';
+import { step } from '../mount/steps.js';
 import { VolumeError } from '../spec/volume-error.js';
 import type { Disk } from './disk.js';
 
@@ -15,6 +18,8 @@ export interface ToolResult {
 
 const MAX_OUTPUT = 4096;
 
+const openMemoryFile = step<Handle>('openMemoryFile');
+
 /** A service's or an ordinary user's PATH often lacks the directories that these tools are in. */
 const searchPath = (): string => [process.env['PATH'], '/usr/sbin:/sbin'].filter(Boolean).join(':');
 
@@ -23,39 +28,39 @@ function missingTool(tool: string): VolumeError {
   return new VolumeError('ToolMissing', `${tool} is not on the PATH. Install ${from}`);
 }
 
+function tailOf(file: Handle): string {
+  const descriptor = descriptorOf(file);
+  const start = Math.max(fstatSync(descriptor).size - MAX_OUTPUT, 0);
+  const bytes = Buffer.alloc(MAX_OUTPUT);
+  return bytes.toString('utf8', 0, readSync(descriptor, bytes, { position: start }));
+}
+
 /** An abort ends the wait, and leaves the tool to finish: stopping it half-way could only harm. */
-export function runTool(
+export async function runTool(
   tool: string,
   options: readonly string[],
   disk: Disk,
   signal: AbortSignal,
 ): Promise<ToolResult> {
-  return new Promise((resolve, reject) => {
-    signal.throwIfAborted();
+  signal.throwIfAborted();
+  // Not pipes: once we had died, the tool's next word would get it SIGPIPE.
+  const [stdout, stderr] = Namespace.own.runSync([openMemoryFile, openMemoryFile]);
+  try {
     const child = spawn(tool, [...options, '/proc/self/fd/3'], {
-      stdio: ['ignore', 'pipe', 'pipe', descriptorOf(disk.handle)],
+      stdio: ['ignore', ...[stdout, stderr, disk.handle].map(descriptorOf)],
       env: { ...process.env, LC_ALL: 'C', PATH: searchPath() },
       // Out of reach of a Ctrl-C that is meant for us.
       detached: true,
     });
-    const output = { stdout: '', stderr: '' };
-    for (const name of ['stdout', 'stderr'] as const) {
-      child[name]?.on('data', (chunk: Buffer) => {
-        output[name] = (output[name] + chunk.toString()).slice(-MAX_OUTPUT);
-      });
-    }
-    const onAbort = (): void => {
-      child.unref();
-      for (const pipe of [child.stdout, child.stderr]) (pipe as Socket | null)?.unref();
-      reject(signal.reason as Error);
-    };
-    signal.addEventListener('abort', onAbort);
-    child.once('error', (error) => reject(hasCode(error, 'ENOENT') ? missingTool(tool) : error));
-    child.once('close', (status) => {
-      signal.removeEventListener('abort', onAbort);
-      resolve({ status, ...output });
-    });
-  });
+    await once(child, 'exit', { signal }).finally(() => child.unref());
+    return { status: child.exitCode, stdout: tailOf(stdout), stderr: tailOf(stderr) };
+  } catch (error) {
+    signal.throwIfAborted();
+    throw hasCode(error, 'ENOENT') ? missingTool(tool) : error;
+  } finally {
+    closeHandle(stdout);
+    closeHandle(stderr);
+  }
 }
 
 /** How a tool ended and what it last said, on one line. For people, never for decisions. */
@@ -67,48 +72,4 @@ export function describeResult(tool: string, disk: Disk, result: ToolResult): st
     .slice(-400);
   const ending = result.status === null ? 'was killed' : `exited with ${result.status}`;
   return `${tool} ${ending}${said ? `: ${said}` : ''}`;
-}
-
-/** Bounds how many tasks run at once. Others wait their turn in order. */
-export class Turns {
-  readonly #waiting = new Set<() => void>();
-  #free: number;
-
-  constructor(limit: number) {
-    this.#free = limit;
-  }
-
-  async take<Result>(
-    signal: AbortSignal,
-    onWait: () => void,
-    task: () => Promise<Result>,
-  ): Promise<Result> {
-    signal.throwIfAborted();
-    if (this.#free > 0) {
-      this.#free--;
-    } else {
-      onWait();
-      await this.#wait(signal);
-    }
-    try {
-      return await task();
-    } finally {
-      const [next] = this.#waiting;
-      if (next) next();
-      else this.#free++;
-    }
-  }
-
-  #wait(signal: AbortSignal): Promise<void> {
-    return new Promise((resolve, reject) => {
-      const end = (): void => {
-        this.#waiting.delete(end);
-        signal.removeEventListener('abort', end);
-        if (signal.aborted) reject(signal.reason as Error);
-        else resolve();
-      };
-      this.#waiting.add(end);
-      signal.addEventListener('abort', end);
-    });
-  }
 }

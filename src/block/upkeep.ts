@@ -3,8 +3,8 @@ import * as block from '../mount/block-steps.js';
 import { hasCapability } from '../mount/capabilities.js';
 import { messageOf } from '../mount/errors.js';
 import type { Place } from '../mount/place.js';
-import { VolumeError } from '../spec/volume-error.js';
-import { nameOf, runInTurn, type Candidate } from './format.js';
+import { failure, VolumeError } from '../spec/volume-error.js';
+import { nameOf, runInTurn, type Candidate } from './candidate.js';
 import { readExt } from './superblocks.js';
 import { describeResult } from './tools.js';
 
@@ -30,7 +30,7 @@ async function check(candidate: Candidate, options: readonly string[]): Promise<
     context.notify({ type: 'Warning', reason: 'FilesystemRepaired', message });
   } else if (status !== null && status & UNCORRECTED) {
     const message = `${nameOf(candidate)} has errors that need a manual fsck. ${outcome}`;
-    throw new VolumeError('HasFilesystemErrors', message, { permanent: true });
+    throw failure('HasFilesystemErrors', message);
   } else {
     throw new VolumeError('CheckFailed', `${nameOf(candidate)} could not be checked. ${outcome}`);
   }

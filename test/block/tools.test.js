@@ -1,7 +1,10 @@
 // mkfs, fsck and growth.
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
 import * as fs from 'node:fs';
 import { dirname } from 'node:path';
 import t from 'tap';
+import { Turns } from '../../dist/block/turns.js';
 import {
   bind,
   cleanUp,
@@ -181,6 +184,44 @@ t.test('waits for a mkfs that has outlived its manager', LOOPS, async (t) => {
   t.equal(mkfs.started().length, 1);
   mkfs.open();
   await n.ready('p');
+});
+
+const MANAGER = `
+  import { VolumeManager } from 'mountwarden/volumes';
+  const manager = await VolumeManager.open({ root: process.argv[1] });
+  await manager.apply(JSON.parse(process.argv[2]));
+  await manager.settled();`;
+
+t.test('a fsck that has something to say outlives a killed manager', LOOPS, async (t) => {
+  const dir = scratch(t);
+  const path = image(t, { type: 'ext4' });
+  wrapTool(t, 'fsck.ext4', `echo out; echo error >&2; touch ${dir}/ended`);
+  const fsck = gate(t, 'fsck.ext4');
+  const objects = JSON.stringify([...claim('a', { local: { path } }), user('p')]);
+  const args = ['--input-type=module', '-e', MANAGER, `${dir}/root`, objects];
+  const manager = spawn(process.execPath, args, { cwd: import.meta.dirname, stdio: 'inherit' });
+  cleanUp(t, () => manager.kill('SIGKILL'));
+  await eventually(() => fsck.started(), PATIENCE);
+  manager.kill('SIGKILL');
+  await once(manager, 'exit');
+  fsck.open();
+  await eventually(() => loopsOf(path).length === 0, PATIENCE);
+  t.ok(fs.existsSync(`${dir}/ended`));
+});
+
+t.test('a tool that hangs gives up its turn, and only once', async (t) => {
+  const turns = new Turns(1, 1);
+  const { signal } = new AbortController();
+  const log = [];
+  const take = (name, task) => turns.take(signal, () => log.push(`${name} waits`), task);
+  let endHung;
+  const hung = take('hung', () => new Promise((resolve) => (endHung = resolve)));
+  void take('next', async () => log.push('next runs'));
+  await eventually(() => log.includes('next runs'));
+  endHung();
+  await hung;
+  await Promise.all(['a', 'b'].map((name) => take(name, async () => undefined)));
+  t.same(log, ['next waits', 'next runs', 'b waits']);
 });
 
 t.test('names a missing tool', LOOPS, async (t) => {
