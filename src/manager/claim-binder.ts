@@ -1,6 +1,6 @@
 /** The rules by which a claim gets its PersistentVolume, and keeps it. */
 import type { NamespacedName, PersistentVolume, PersistentVolumeClaim } from '../spec/objects.js';
-import { VolumeError } from '../spec/volume-error.js';
+import { failure, VolumeError } from '../spec/volume-error.js';
 import type { Bindings } from '../store/bindings.js';
 import { misfitOf } from './claim-fit.js';
 import { SetMap } from './set-map.js';
@@ -157,7 +157,7 @@ export class ClaimBinder {
     if (second) {
       const names = listed(fitting.map(({ metadata }) => metadata.name).toSorted());
       const message = `${subject} fits more than one volume (${names}). Choose one with volumeName`;
-      return new VolumeError('ClaimAmbiguous', message, { permanent: true });
+      return failure('ClaimAmbiguous', message);
     }
     if (refusals.length > 0) return unbound(listed(refusals));
     return unbound(

@@ -2,7 +2,7 @@
 import type { Place } from '../mount/place.js';
 import type { VolumeLocation } from '../spec/layout.js';
 import type { ClaimSource, PersistentVolume, Pod } from '../spec/objects.js';
-import { VolumeError } from '../spec/volume-error.js';
+import { failure, VolumeError } from '../spec/volume-error.js';
 import { Bindings } from '../store/bindings.js';
 import { ClaimBinder, claimId } from './claim-binder.js';
 import type { ObjectChange, ObjectReader } from './object-store.js';
@@ -112,7 +112,7 @@ export class Claims {
     const { volumeName = name, accessModes } = claim.spec;
     if (volumeName !== name) {
       const message = `${subject} is bound to ${name}, and a binding never moves. To use ${volumeName}, delete the claim and its pods first`;
-      throw new VolumeError('ClaimAlreadyBound', message, { permanent: true });
+      throw failure('ClaimAlreadyBound', message);
     }
     const volume = objects.get('PersistentVolume', name);
     if (!volume) {
@@ -122,7 +122,7 @@ export class Claims {
     // A name excuses any other misfit, but this one would format a disk that was asked for raw.
     if (claim.spec.volumeMode === 'Block' && volume.spec.volumeMode !== 'Block') {
       const message = `${subject} has the volumeMode Block, and persistentvolume "${name}" does not`;
-      throw new VolumeError('VolumeModeMismatch', message, { permanent: true });
+      throw failure('VolumeModeMismatch', message);
     }
 
     const modes = accessModes.length > 0 ? accessModes : volume.spec.accessModes;

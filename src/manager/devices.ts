@@ -5,7 +5,7 @@ import { Stager } from '../block/stager.js';
 import { messageOf } from '../mount/errors.js';
 import type { Place } from '../mount/place.js';
 import type { DeviceOperations, DeviceRef, OperationContext } from '../reconciler/ports.js';
-import { VolumeError } from '../spec/volume-error.js';
+import { failure, VolumeError } from '../spec/volume-error.js';
 import { annotationList } from '../volume/annotations.js';
 import { bindDevice } from '../volume/bind-device.js';
 import type { Device } from '../volume/plugin.js';
@@ -79,7 +79,7 @@ export class Devices implements DeviceOperations<StageRequest, StagedDevice> {
   ): Promise<StagedDevice> {
     if (!isDirectoryName(ref.id)) {
       const message = `the plugin ${ref.plugin} gave a device id that can't name a directory`;
-      throw new VolumeError('InvalidPlugin', message, { permanent: true });
+      throw failure('InvalidPlugin', message);
     }
     // Even opening a disk can take as long as its controller likes.
     context.yieldSlot();

@@ -1,7 +1,7 @@
 /** What the plugins for disks that a controller attaches have in common. */
 import { locateDisk, type DiskIdentity } from '../block/discovery.js';
 import type { Pod, StringMap } from '../spec/objects.js';
-import { VolumeError } from '../spec/volume-error.js';
+import { failure, type VolumeError } from '../spec/volume-error.js';
 import { setUpDeviceVolume } from '../volume/bind-device.js';
 import type { VolumePlugin, VolumeSource } from '../volume/plugin.js';
 
@@ -14,8 +14,7 @@ export interface DiskSpec {
   deviceName?: string | undefined;
 }
 
-export const invalidDisk = (message: string): VolumeError =>
-  new VolumeError('InvalidVolume', message, { permanent: true });
+export const invalidDisk = (message: string): VolumeError => failure('InvalidVolume', message);
 
 /** An inline `csi` volume has no handle of its own, so it gives one as an attribute. */
 export function csiVolumeOf(

@@ -1,10 +1,12 @@
 import { totalmem } from 'node:os';
-import { change, list } from '../mount/steps.js';
+import { hasCode } from '../mount/errors.js';
+import { change, list, usage } from '../mount/steps.js';
 import type { Container, EmptyDirSource, Pod } from '../spec/objects.js';
+import { waiting } from '../spec/volume-error.js';
 import { ensureTmpfs, refuseIfLost } from '../volume/ensure-mount.js';
 import { applyFsGroup } from '../volume/fs-group.js';
 import type { VolumePlugin } from '../volume/plugin.js';
-import type { VolumeSite } from '../volume/volume-site.js';
+import { contentsOf, type VolumeSite } from '../volume/volume-site.js';
 
 const MACHINE_MEMORY = totalmem();
 
@@ -15,10 +17,17 @@ function memoryLimitOf({ spec }: Pod): number {
   return Math.max(together, ...spec.initContainers.map(limitOf)) || Infinity;
 }
 
-async function setUpInMemory(site: VolumeSite, sizeLimit = Infinity): Promise<void> {
+async function setUpInMemory(site: VolumeSite, sizeBytes: number | undefined): Promise<void> {
   refuseIfLost(site);
-  const sizeBytes = Math.min(sizeLimit, memoryLimitOf(site.pod), MACHINE_MEMORY);
-  await ensureTmpfs(site, { sizeBytes });
+  try {
+    await ensureTmpfs(site, { sizeBytes });
+  } catch (error) {
+    if (!hasCode(error, 'EINVAL') || !site.top.isMountPoint) throw error;
+    const [{ usedBytes }] = await contentsOf(site).run([usage]);
+    if (sizeBytes === undefined || usedBytes <= sizeBytes) throw error;
+    const message = `its files take ${usedBytes} bytes, so it can't shrink to ${sizeBytes} bytes yet`;
+    throw waiting('SizeLimitTooSmall', message);
+  }
 }
 
 async function setUpOnDisk(site: VolumeSite, sizeLimit: number | undefined): Promise<void> {
@@ -36,7 +45,13 @@ async function setUpOnDisk(site: VolumeSite, sizeLimit: number | undefined): Pro
 export const emptyDir: VolumePlugin<EmptyDirSource> = {
   name: 'kubernetes.io/empty-dir',
   contents: 'disposable',
-  resolve: (source) => source.emptyDir,
+
+  resolve({ emptyDir: source }, pod) {
+    if (source?.medium !== 'Memory') return source;
+    const sizeLimit = Math.min(source.sizeLimit ?? Infinity, memoryLimitOf(pod), MACHINE_MEMORY);
+    return { medium: 'Memory', sizeLimit };
+  },
+
   // A new sizeLimit must not cost the pod its files.
   identity: ({ medium }) => medium,
 

@@ -4,12 +4,9 @@ import { split } from '../mount/paths.js';
 import { Place } from '../mount/place.js';
 import * as steps from '../mount/steps.js';
 import type { HostPathSource, HostPathType } from '../spec/objects.js';
-import { VolumeError } from '../spec/volume-error.js';
+import { waiting } from '../spec/volume-error.js';
 import type { VolumePlugin } from '../volume/plugin.js';
 import { lookAtSource, type VolumeSite } from '../volume/volume-site.js';
-
-/** No event tells when a file appears on the host. */
-export const HOST_RETRY_MS = 1000;
 
 const KINDS: Record<Exclude<HostPathType, ''>, readonly [number, string]> = {
   Directory: [constants.S_IFDIR, 'a directory'],
@@ -55,10 +52,8 @@ export const hostPath: VolumePlugin<HostPathSource> = {
     }
     if (status && (status.mode & constants.S_IFMT) === format) return { path };
 
-    const retry = { retryWithinMs: HOST_RETRY_MS };
-    if (status)
-      throw new VolumeError('HostPathWrongType', `hostPath ${path} is not ${kind}`, retry);
+    if (status) throw waiting('HostPathWrongType', `hostPath ${path} is not ${kind}`);
     const hint = type === 'FileOrCreate' ? ', and FileOrCreate does not make its directory' : '';
-    throw new VolumeError('HostPathNotFound', `hostPath ${path} does not exist${hint}`, retry);
+    throw waiting('HostPathNotFound', `hostPath ${path} does not exist${hint}`);
   },
 };

@@ -1,26 +1,9 @@
-import { constants } from 'node:fs';
-import { ignoring } from '../mount/errors.js';
-import { isWithin } from '../mount/paths.js';
-import { Place } from '../mount/place.js';
-import { realPath, stat } from '../mount/steps.js';
 import type { LocalSource } from '../spec/objects.js';
 import { setUpDeviceVolume } from '../volume/bind-device.js';
 import { ensureBind } from '../volume/ensure-mount.js';
 import { applyFsGroupUnlessShared } from '../volume/fs-group.js';
 import type { VolumePlugin } from '../volume/plugin.js';
-import { lookAtSource, type VolumeSite } from '../volume/volume-site.js';
-import { findDirectory, LOCAL_PLUGIN } from './local-directory.js';
-
-/** Whether the path is a block device or an image file. `findDirectory` explains all else. */
-async function isDisk(site: VolumeSite, path: string): Promise<boolean> {
-  const root = site.podDirectory.parent.parent;
-  const found = await lookAtSource(site, Place.at(root.namespace, path), [realPath, stat()]).catch(
-    ignoring('ENOENT', 'ENOTDIR'),
-  );
-  if (!found || isWithin(found[0], root.path)) return false;
-  const type = found[1].mode & constants.S_IFMT;
-  return type === constants.S_IFBLK || type === constants.S_IFREG;
-}
+import { directoryAt, LOCAL_PLUGIN, lookAtPath } from './local-path.js';
 
 export const local: VolumePlugin<LocalSource> = {
   name: LOCAL_PLUGIN,
@@ -30,14 +13,16 @@ export const local: VolumePlugin<LocalSource> = {
 
   async device({ path, fsType }, { site }) {
     const id = site.source.persistentVolume?.metadata.name;
-    return id && (await isDisk(site, path)) ? { id, fsType, find: () => path } : undefined;
+    const { isDisk } = await lookAtPath(site, path);
+    return id && isDisk ? { id, fsType, find: () => path } : undefined;
   },
 
   async setUp(spec, context) {
     const { site, path } = context;
-    if (await isDisk(site, spec.path)) return setUpDeviceVolume(context);
+    const found = await lookAtPath(site, spec.path);
+    if (found.isDisk) return setUpDeviceVolume(context);
     const wasBound = site.top.isMountPoint;
-    await ensureBind(site, await findDirectory(site, spec.path));
+    await ensureBind(site, await directoryAt(site, spec.path, found));
     await applyFsGroupUnlessShared(site, wasBound);
     return { path };
   },

@@ -1,5 +1,5 @@
 import type { Pod, Projection, ServiceAccountTokenProjection } from '../spec/objects.js';
-import { VolumeError } from '../spec/volume-error.js';
+import { failure } from '../spec/volume-error.js';
 import type { Lookup, VolumeFile, VolumePlugin } from '../volume/plugin.js';
 import { allContainers } from '../volume/pod-fields.js';
 import { filesOfFields, filesOfKeys } from './files.js';
@@ -33,14 +33,13 @@ export function projected(provider: TokenProvider | undefined): VolumePlugin<rea
     const projection = source.serviceAccountToken;
     if (!projection) {
       const message = `the projected source ${source.unsupported} is not supported`;
-      throw new VolumeError('UnsupportedVolume', message, { permanent: true });
+      throw failure('UnsupportedVolume', message);
     }
     if (!provider) {
-      throw new VolumeError(
+      throw failure(
         'NoTokenProvider',
         'a serviceAccountToken source needs a token provider. Pass the serviceAccountToken ' +
           'option to VolumeManager.open, or take the source out of the volume',
-        { permanent: true },
       );
     }
     const uid = soleUserOf(pod);

@@ -1,7 +1,7 @@
 /** The downward API: a pod's own fields and resources, as the text that the kubelet gives. */
 import { cpus, totalmem } from 'node:os';
 import type { Container, FieldRef, Pod, ResourceFieldRef, StringMap } from '../spec/objects.js';
-import { VolumeError } from '../spec/volume-error.js';
+import { failure } from '../spec/volume-error.js';
 
 export function allContainers({ spec }: Pod): Container[] {
   return [...spec.containers, ...spec.initContainers, ...spec.ephemeralContainers];
@@ -50,9 +50,7 @@ export function fieldOf({ metadata, spec }: Pod, { fieldPath }: FieldRef): strin
   };
   const value = fields[fieldPath];
   if (value !== undefined) return value;
-  throw new VolumeError('UnknownField', `the pod's ${fieldPath} is not known here`, {
-    permanent: true,
-  });
+  throw failure('UnknownField', `the pod's ${fieldPath} is not known here`);
 }
 
 /** A container with no limit may use the whole machine. */
@@ -66,7 +64,7 @@ export function resourceOf(pod: Pod, ref: ResourceFieldRef, own?: Container): st
   const container = allContainers(pod).find((candidate) => candidate.name === name);
   if (!container) {
     const message = `resourceFieldRef names the container ${name}, which the pod does not have`;
-    throw new VolumeError('ContainerNotFound', message, { permanent: true });
+    throw failure('ContainerNotFound', message);
   }
   const { limits, requests } = container.resources;
   const resource = ref.resource.slice(ref.resource.indexOf('.') + 1);

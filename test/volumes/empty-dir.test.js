@@ -1,4 +1,4 @@
-import { chmodSync, existsSync, writeFileSync } from 'node:fs';
+import { chmodSync, existsSync, rmSync, writeFileSync } from 'node:fs';
 import t from 'tap';
 import { bind, mountsUnder, plantCanary, snapshot, umount } from '../support/index.js';
 import { modeOf, pod, read, startNode } from './helpers.js';
@@ -41,13 +41,28 @@ t.test('in memory the limit holds, and a new one keeps the files', async (t) => 
   t.same([mountsUnder(path), existsSync(`${path}/f`)], [[], false], 'a new medium starts anew');
 });
 
-t.test("the pod's memory limit caps it", async (t) => {
+t.test("the pod's memory limit caps it, and a new one resizes it", async (t) => {
   const node = await startNode(t);
-  const containers = ['a', 'b'].map((name) => ({ name, resources: { limits: { memory: '8Mi' } } }));
-  const { path } = await node.up(
-    scratchPod({ medium: 'Memory', sizeLimit: '1Gi' }, { containers }),
-  );
+  const limitedTo = (memory) => {
+    const containers = ['a', 'b'].map((name) => ({ name, resources: { limits: { memory } } }));
+    return scratchPod({ medium: 'Memory', sizeLimit: '1Gi' }, { containers });
+  };
+  const { path } = await node.up(limitedTo('8Mi'));
   t.equal(sizeOf(path), 'size=16384k');
+  writeFileSync(`${path}/f`, 'data');
+  await node.change(limitedTo('16Mi'));
+  t.same([sizeOf(path), read(`${path}/f`)], ['size=32768k', 'data']);
+});
+
+t.test('a limit below what it holds waits, and says why', async (t) => {
+  const node = await startNode(t);
+  const { path } = await node.up(scratchPod({ medium: 'Memory', sizeLimit: '4Mi' }));
+  writeFileSync(`${path}/big`, Buffer.alloc(2 ** 21));
+  await node.manager.apply(scratchPod({ medium: 'Memory', sizeLimit: '1Mi' }));
+  t.match((await node.stuck('p', 'SizeLimitTooSmall')).message, /1048576 bytes/);
+  rmSync(`${path}/big`);
+  await node.settled();
+  t.equal(sizeOf(path), 'size=1024k');
 });
 
 t.test('a lost tmpfs is reported, and not passed off as the same volume', async (t) => {

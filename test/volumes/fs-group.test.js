@@ -4,12 +4,23 @@ import * as fs from 'node:fs';
 import t from 'tap';
 import { cleanUp, disk, eventually, mountTmpfs, needsRoot } from '../support/index.js';
 import { plantCanary, run, scratch, snapshot } from '../support/index.js';
-import { claimed, modeOf, pod, startNode, usingClaim } from './helpers.js';
+import { claimed, modeOf, pod, read, startNode, usingClaim } from './helpers.js';
 
 const ROOT = needsRoot('other groups');
 const groupOf = (path) => fs.lstatSync(path).gid;
 const grouped = (name, fsGroup, fsGroupChangePolicy, rest) =>
   pod(name, [usingClaim('pv', rest)], { securityContext: { fsGroup, fsGroupChangePolicy } });
+
+const entriesOutside = (gid, dir) =>
+  ['', ...fs.readdirSync(dir, { recursive: true })].filter(
+    (name) => groupOf(`${dir}/${name}`) !== gid,
+  );
+
+/** Until the thaw that it gives, a chown waits, so a walk is slow however fast the machine. */
+function freeze(t, path) {
+  run('fsfreeze', ['--freeze', path]);
+  return cleanUp(t, () => run('fsfreeze', ['--unfreeze', path]));
+}
 
 async function nodeWithData(t) {
   const node = await startNode(t);
@@ -68,6 +79,29 @@ t.test('a volume that is read-only, or in use by another pod, is not changed', R
   t.strictSame(snapshot(data), planted);
 });
 
+t.test('of pods that start together, one walks and the others wait for it', ROOT, async (t) => {
+  const node = await startNode(t);
+  const { path } = disk(t, { at: `${node.dir}/disk` });
+  plantCanary(path);
+  const thaw = freeze(t, path);
+  await node.manager.apply([...claimed('pv', path), grouped('first', 2000)]);
+  await node.stuck('first', 'ApplyingFsGroup');
+  await node.manager.apply([grouped('second', 3000), grouped('third', 4000)]);
+  for (const name of ['second', 'third']) {
+    t.match((await node.stuck(name, 'ApplyingFsGroup')).message, /another pod/);
+  }
+  await node.manager.delete({ kind: 'Pod', name: 'third' });
+  await eventually(() => node.status('third')?.volumes[0]?.reason !== 'ApplyingFsGroup');
+  thaw();
+  await node.settled();
+  t.same(entriesOutside(2000, path), []);
+
+  await Promise.all(['first', 'second'].map(node.down));
+  await node.up([grouped('later', 5000)]);
+  t.same(entriesOutside(5000, path), []);
+  await node.down('later');
+});
+
 t.test('a file that cannot be changed is a warning', ROOT, async (t) => {
   const node = await startNode(t);
   const { path } = disk(t, { at: `${node.dir}/disk` });
@@ -93,12 +127,9 @@ t.test('a walk that is held up, then killed half-way', ROOT, async (t) => {
   const dir = scratch(t);
   const { path: data } = disk(t, { at: `${dir}/disk` });
   plantCanary(data);
-  // What a killed walk leaves: some files done, and the root not.
-  fs.chownSync(`${data}/canary.txt`, 0, 2000);
+  const entries = entriesOutside(2000, data).length;
   const objects = [...claimed('pv', data), grouped('p', 2000, 'OnRootMismatch')];
-  // On a frozen filesystem the first chown waits, so the walk is slow however fast the machine.
-  run('fsfreeze', ['--freeze', data]);
-  const thaw = cleanUp(t, () => run('fsfreeze', ['--unfreeze', data]));
+  const thaw = freeze(t, data);
 
   const child = spawn(process.execPath, ['--input-type=module', '-e', MANAGER, `${dir}/root`], {
     cwd: import.meta.dirname,
@@ -118,16 +149,18 @@ t.test('a walk that is held up, then killed half-way', ROOT, async (t) => {
   await eventually(async () => (await volumeOf('other')).phase === 'ready');
   t.match(await volumeOf('p'), { phase: 'pending', message: /group 2000: \d+ so far/ });
 
+  // The chown that waits can't be killed, so it lands at the thaw, and no other follows it.
+  const tasks = `/proc/${child.pid}/task`;
+  const isBlocked = (task) => /^State:\s+D/m.test(read(`${tasks}/${task}/status`));
+  await eventually(() => fs.readdirSync(tasks).some(isBlocked));
   child.kill('SIGKILL');
   thaw();
   await exited;
+  t.equal(entriesOutside(2000, data).length, entries - 1);
   t.equal(groupOf(data), 0, 'the root changes last');
 
   const node = await startNode(t, { dir });
   await node.up(objects);
-  t.same(
-    Object.entries(snapshot(data)).filter(([, entry]) => !entry.includes(':2000')),
-    [],
-  );
+  t.same(entriesOutside(2000, data), []);
   await node.down('p');
 });

@@ -1,15 +1,14 @@
-/** Finding the directory of a local volume, and making sure that it is on the disk it should be. */
+/** What a local volume's path leads to, and whether a directory is on the disk that it should be. */
 import { createHash } from 'node:crypto';
 import { constants } from 'node:fs';
 import { ignoring } from '../mount/errors.js';
 import { isWithin } from '../mount/paths.js';
 import { Place } from '../mount/place.js';
-import { expectMount, realPath, stat } from '../mount/steps.js';
+import { expectMount, realPath, stat, type Status } from '../mount/steps.js';
 import { PLUGINS } from '../spec/layout.js';
-import { VolumeError } from '../spec/volume-error.js';
+import { failure, waiting } from '../spec/volume-error.js';
 import { readRecord, writeRecord, type RecordFormat } from '../store/record.js';
 import { lookAtSource, type VolumeSite } from '../volume/volume-site.js';
-import { HOST_RETRY_MS } from './host-path.js';
 
 export const LOCAL_PLUGIN = 'kubernetes.io/local-volume';
 
@@ -21,9 +20,6 @@ const MOUNT_POINT_FORMAT: RecordFormat<{ path: string }> = {
     return { path };
   },
 };
-
-const waiting = (reason: string, message: string): VolumeError =>
-  new VolumeError(reason, message, { retryWithinMs: HOST_RETRY_MS });
 
 /** With its disk away, a mount point is a directory of another disk, which must not be written. */
 async function refuseIfDiskAbsent(site: VolumeSite, path: string, isMountPoint: boolean) {
@@ -42,18 +38,35 @@ async function refuseIfDiskAbsent(site: VolumeSite, path: string, isMountPoint: 
   await writeRecord(MOUNT_POINT_FORMAT, file, { path }, { directoryMode: site.parentMode });
 }
 
-export async function findDirectory(site: VolumeSite, path: string): Promise<Place> {
+interface LocalPath {
+  /** With no symlink in it. */
+  resolved: string;
+  status: Status;
+  /** A block device or an image file. */
+  isDisk: boolean;
+}
+
+export async function lookAtPath(site: VolumeSite, path: string): Promise<LocalPath> {
   const root = site.podDirectory.parent.parent;
-  const source = Place.at(root.namespace, path);
-  const found = await lookAtSource(site, source, [realPath, stat()]).catch(
+  const found = await lookAtSource(site, Place.at(root.namespace, path), [realPath, stat()]).catch(
     ignoring('ENOENT', 'ENOTDIR'),
   );
   if (!found) throw waiting('LocalPathNotFound', `the local path ${path} does not exist`);
-  const [resolved, { mode, mountId, isMountPoint }] = found;
+  const [resolved, status] = found;
   if (isWithin(resolved, root.path)) {
     const message = `the local path ${path} is inside the root ${root.path}, where teardown deletes`;
-    throw new VolumeError('InvalidLocalPath', message, { permanent: true });
+    throw failure('InvalidLocalPath', message);
   }
+  const type = status.mode & constants.S_IFMT;
+  return { resolved, status, isDisk: type === constants.S_IFBLK || type === constants.S_IFREG };
+}
+
+export async function directoryAt(
+  site: VolumeSite,
+  path: string,
+  { resolved, status }: LocalPath,
+): Promise<Place> {
+  const { mode, mountId, isMountPoint } = status;
   if ((mode & constants.S_IFMT) !== constants.S_IFDIR || site.isRaw) {
     const kind = site.isRaw
       ? 'a block device or an image'
@@ -62,5 +75,5 @@ export async function findDirectory(site: VolumeSite, path: string): Promise<Pla
   }
   await refuseIfDiskAbsent(site, path.replace(/(?<=.)\/+$/, ''), isMountPoint);
   // The disk must not go between that check and the bind.
-  return Place.at(root.namespace, resolved).checking(expectMount(mountId));
+  return Place.at(site.place.namespace, resolved).checking(expectMount(mountId));
 }
