@@ -1,45 +1,56 @@
 /**
  * A detach doesn't wake a kubelet that already waits on a hung FUSE mount, so the node would stay
  * frozen. Only ending the connection does. That breaks every mount of the filesystem, so it is
- * done only where the mounts that are about to go are all that it has.
+ * done only where the mounts that are about to go are all that it has, and nothing is built on
+ * them. Then the last unmount would end the connection too, but for the callers that wait on it.
  */
 import { ignoring } from '../mount/errors.js';
 import { MNT } from '../mount/flags.js';
+import { stackedOn } from '../mount/holders/match.js';
 import { scanProcesses } from '../mount/holders/scan.js';
-import { below, split } from '../mount/paths.js';
+import { isWithin } from '../mount/paths.js';
+import type { Place } from '../mount/place.js';
 import { deviceOf, type MountEntry } from '../mount/table/entry.js';
 import type { Notice } from '../spec/volume-error.js';
-import type { Site } from '../teardown/site.js';
 import type { Kubelet } from './kubelet-process.js';
+import { identifyOthers } from './survey/holders.js';
+import { placeOfMount } from './survey/mounts.js';
 
 const TIMEOUT_MS = 2000;
 
 /** Not fuseblk, which has a disk below it. */
 const isFuse = ({ type }: MountEntry): boolean => type === 'fuse' || type.startsWith('fuse.');
 
+async function hasOtherUsers(
+  boundary: Place,
+  mount: MountEntry,
+  kubelet: Kubelet,
+): Promise<boolean> {
+  const { namespace } = boundary;
+  const scan = await scanProcesses(namespace);
+  const all = scan.views.flatMap(({ table }) => table.ofDevice(mount));
+  if (scan.isCutShort || all.length === 0) return true;
+  // Twins, and copies in other namespaces, spell the root in their own way.
+  const tail = `/${boundary.parent.name}/${boundary.name}/`;
+  if (all.some(({ target }) => !`${target}/`.includes(tail))) return true;
+  // Each of these may have writes that the server has yet to take.
+  const holders = await identifyOthers(namespace, [
+    ...all.flatMap(({ id }) => scan.referencesByMount.get(id) ?? []),
+    ...scan.strays.filter(({ device }) => device === deviceOf(mount)),
+    ...stackedOn(scan, (path) => all.some(({ target }) => isWithin(path, target))),
+  ]);
+  return holders.some(({ pid }) => pid !== kubelet.pid);
+}
+
 export async function abortIfUnshared(
-  { boundary }: Site,
+  boundary: Place,
   mount: MountEntry,
   kubelet: Kubelet,
 ): Promise<Notice | undefined> {
-  if (!isFuse(mount)) return undefined;
-  const { namespace, parent: anchor } = boundary;
-  const scan = await scanProcesses(namespace);
-  const all = scan.views.flatMap(({ table }) => table.ofDevice(mount));
-  // Twins, and copies in other namespaces, spell the root in their own way.
-  const tail = `/${split(anchor.path).name}/${boundary.name}`;
-  const isShared = all.some(({ target }) => !`${target}/`.includes(`${tail}/`));
-  // A process with a file there may have writes that the server has yet to take.
-  const isHeld = [
-    ...all.flatMap(({ id }) => scan.referencesByMount.get(id) ?? []),
-    ...scan.strays.filter(({ device }) => device === deviceOf(mount)),
-  ].some(({ pid }) => pid !== kubelet.pid);
-  if (scan.isCutShort || all.length === 0 || isShared || isHeld) return undefined;
-
-  const { parent, name } = split(below(anchor.path, mount.target));
-  const place = (parent === '' ? anchor : anchor.across(parent)).child(name).isolated();
+  if (!isFuse(mount) || (await hasOtherUsers(boundary, mount, kubelet))) return undefined;
+  const place = placeOfMount(boundary.parent, mount).isolated();
   // The kernel aborts first, and may then find the mount busy with the callers that it has woken.
-  const result = await namespace.driver
+  const result = await place.namespace.driver
     .unmount(place, mount.id, MNT.FORCE, { timeoutMs: TIMEOUT_MS })
     .catch((error: unknown) => ignoring('EBUSY')(error) ?? 'unmounted')
     .catch(ignoring('ENOENT', 'ENOTDIR', 'ELOOP', 'EXDEV', 'ETIMEDOUT'));

@@ -1,22 +1,25 @@
 /** Looks at a kubelet's root and says what is wrong. It changes nothing. */
-import type { MountEntry } from '../mount/table/entry.js';
 import { groupBy, shareFresh } from './collections.js';
 import { DoctorInputError } from './errors.js';
-import type { Case, PodRef } from './finding.js';
+import { caseOf, type Case, type PodRef } from './finding.js';
 import { uidOfPath, type KubeletRoot } from './kubelet-root.js';
-import { checkCoverage, choose } from './pods/matching.js';
+import { choose } from './pods/choose.js';
+import { doubtAboutCoverage } from './pods/coverage.js';
 import { doubtful, type PodList, type PodSource } from './pods/pod-list.js';
+import { bareStagingCase, bareStagingDirectories } from './rules/bare-staging.js';
 import { deviceCases } from './rules/devices.js';
-import { finalizerFinding, podCase } from './rules/pod-case.js';
-import { bareStagingCase, bareStagingDirectories, stagingCases } from './rules/staging.js';
+import { podCase } from './rules/pod-case.js';
+import { finalizerFinding } from './rules/pod-findings.js';
+import { stagingCases } from './rules/staging.js';
 import { isStopped, judge } from './standing.js';
 import { mountPointOf, readPodDirectories, type PodDirectory } from './survey/directories.js';
 import { holdersFrom, NO_HOLDERS, scanForHolders } from './survey/holders.js';
-import { findAilments, hostOf, mountsBelow, type MountSurvey } from './survey/mounts.js';
-import { POD_LOGS, recallNames, uidsInStaticManifests, type PodName } from './survey/traces.js';
+import { startMountSurvey, type MountSurvey } from './survey/mounts.js';
+import { POD_LOGS, recallNames } from './survey/pod-names.js';
+import { uidsInStaticManifests } from './survey/static-pods.js';
 import { surveyWorkloads, type Workloads } from './survey/workloads.js';
 
-export const PROBE_TIMEOUT_MS = 2000;
+const PROBE_TIMEOUT_MS = 2000;
 
 export interface ExaminerOptions {
   root: KubeletRoot;
@@ -28,7 +31,7 @@ export interface ExaminerOptions {
   podLogs?: string | undefined;
 }
 
-export interface Scope {
+interface Scope {
   /** A name, NAMESPACE/NAME or a uid, as the operator gave it. */
   pod?: string | undefined;
   /** In place of the source's list. It is called once the directories have been read. */
@@ -50,6 +53,7 @@ export class Examiner {
   readonly workloads: () => Promise<Workloads>;
   readonly #options: ExaminerOptions;
   readonly #probeTimeoutMs: number;
+  readonly #logsPath: string;
   readonly #reloadTable;
 
   constructor(options: ExaminerOptions) {
@@ -57,6 +61,7 @@ export class Examiner {
     this.source = options.source;
     this.#options = options;
     this.#probeTimeoutMs = options.probeTimeoutMs ?? PROBE_TIMEOUT_MS;
+    this.#logsPath = options.podLogs ?? POD_LOGS;
     this.workloads = shareFresh(() => surveyWorkloads(this.root));
     this.#reloadTable = shareFresh(() => this.root.namespace.index.reload());
   }
@@ -72,7 +77,7 @@ export class Examiner {
     const [pods, staged, bare] = await Promise.all([
       this.#examinePods(survey, directories, listing),
       listing.then((list) => this.#examineStaging(list)),
-      bareStagingDirectories(this.root),
+      bareStagingDirectories(this.root, survey.table),
     ]);
     const vacated = directories.flatMap(({ uid, volumes }) =>
       volumes
@@ -89,9 +94,9 @@ export class Examiner {
   /** The same subject as it is now, with a new list. Without a case, nothing is wrong any more. */
   async reexamine({ pod, path }: Case): Promise<{ current?: Case; doubt: string | undefined }> {
     if (!pod) {
-      const [list, workloads] = await Promise.all([this.#list(), this.workloads()]);
+      const list = await this.#list();
       const [current] = await this.#examineStaging(list, path);
-      return { current, doubt: list.doubt ?? workloads.doubt };
+      return { current, doubt: list.doubt };
     }
     const directories = await readPodDirectories(this.root.pods, [pod.uid]);
     const survey = await this.#surveyMounts(pod.uid);
@@ -103,26 +108,24 @@ export class Examiner {
     this.source?.list() ?? doubtful(this.#options.whyNoSource ?? 'there is no pod list');
 
   async #examineStaging(list: PodList, only?: string): Promise<Case[]> {
+    // In this order, a pod that starts meanwhile is seen either with no process or with its binds.
+    const workloads = await this.workloads();
     return stagingCases({
       root: this.root,
       table: await this.#reloadTable(),
       list,
+      workloads,
       probeTimeoutMs: this.#probeTimeoutMs,
       overridesDrivers: this.#options.overridesDrivers ?? false,
       only,
     });
   }
 
-  #recallNames(unlisted: readonly PodDirectory[]): Promise<Map<string, PodName>> {
-    return recallNames(this.root.pods, unlisted, this.#options.podLogs ?? POD_LOGS);
-  }
-
   async #examineNamed(wanted: string): Promise<Diagnosis> {
     const all = await readPodDirectories(this.root.pods);
-    const given = await this.#list();
-    const unlisted = all.filter(({ uid }) => !given.pods.has(uid));
-    const names = await this.#recallNames(unlisted);
-    const list = checkCoverage(given, unlisted, names);
+    const list = await this.#list();
+    const unlisted = all.filter(({ uid }) => !list.pods.has(uid));
+    const names = await recallNames(this.root.pods, unlisted, this.#logsPath);
     const uid = choose(wanted, [
       ...new Set(list.pods.values()),
       ...unlisted.map((each) => ({ uid: each.uid, ...names.get(each.uid) })),
@@ -141,50 +144,47 @@ export class Examiner {
       throw new DoctorInputError(`${namespace}/${name} has no directory under this root${whose}`);
     }
     const pod = { uid, name, namespace, state: 'terminating' } as const;
-    const only = { path: place.path, pod, findings, actions: [], spared: [], ageMs: 0 };
-    return { ...diagnosis, cases: [only] };
+    return { ...diagnosis, cases: [caseOf(place.path, findings, pod)] };
   }
 
-  /** Of every pod, or of one. The probes go on while the caller does other work. */
-  async #surveyMounts(uid?: string): Promise<MountSurvey> {
+  /** Of every pod, or of one. */
+  async #surveyMounts(uid = ''): Promise<MountSurvey> {
     const { pods } = this.root;
     const table = await this.#reloadTable();
-    const host = await hostOf(pods, table);
-    const mounts = mountsBelow(table, host, uid === undefined ? pods.path : `${pods.path}/${uid}`);
-    const probing = findAilments(pods, table, mounts, this.#probeTimeoutMs);
-    // Whoever awaits it hears of a failure, but an earlier one may keep them from it.
-    probing.catch(() => undefined);
-    return { table, host, mounts, probing };
+    return startMountSurvey(table, pods, pods.child(uid).path, this.#probeTimeoutMs);
   }
 
   async #examinePods(
-    survey: MountSurvey,
+    { table, host, mounts, probing }: MountSurvey,
     directories: readonly PodDirectory[],
     listing: Promise<PodList>,
     isNamed = false,
   ): Promise<Diagnosis> {
     const { root } = this;
-    const { table, host, mounts, probing } = survey;
+    const { list, standings, workloads } = await this.#judgeAll(directories, await listing);
+    const wantsHolders = ({ directory, pod, processes }: (typeof standings)[number]): boolean => {
+      const mayBeStopped =
+        isStopped(pod.state) || (pod.state === 'unknown' && processes.length === 0);
+      // A completed pod's directory stays, empty, for as long as its Job does.
+      const isEmptied = directory.volumes.length + directory.subPaths.length === 0;
+      return mayBeStopped && (!isEmptied || isNamed || pod.state === 'orphaned');
+    };
+    const scan = standings.some(wantsHolders) && (await scanForHolders(root));
+    const holdersOf = scan && holdersFrom(root, scan, host);
     const byPod = groupBy(mounts, ({ target }) => uidOfPath(root, target));
-    const [ailments, { list, standings, workloads, holdersOf }] = await Promise.all([
-      probing,
-      listing.then((given) => this.#judgeAll(directories, given, host, isNamed)),
-    ]);
+    const ailments = await probing;
 
     const cases: Case[] = [];
-    for (const { directory, pod, ageMs, wantsHolders } of standings) {
-      const own = byPod.get(pod.uid) ?? [];
+    for (const standing of standings) {
+      const { uid } = standing.pod;
+      const own = byPod.get(uid) ?? [];
       const found = podCase({
-        pod,
-        ageMs,
-        place: root.pods.child(pod.uid),
-        directory,
-        listed: list.pods.get(pod.uid),
-        processes: workloads.byPod.get(pod.uid) ?? [],
+        ...standing,
+        place: root.pods.child(uid),
         table,
         mounts: own,
         ailments,
-        holders: wantsHolders && holdersOf ? await holdersOf(pod.uid, own) : NO_HOLDERS,
+        holders: holdersOf && wantsHolders(standing) ? await holdersOf(uid, own) : NO_HOLDERS,
         kubelet: workloads.kubelet,
         isNamed,
         overridesDrivers: this.#options.overridesDrivers ?? false,
@@ -195,43 +195,35 @@ export class Examiner {
     return { cases, doubt, podDirectories: directories.length, mounts: mounts.length };
   }
 
-  async #judgeAll(
-    directories: readonly PodDirectory[],
-    given: PodList,
-    host: MountEntry | undefined,
-    isNamed: boolean,
-  ) {
-    const unlisted = directories.filter(({ uid }) => !given.pods.has(uid));
-    const [names, workloads] = await Promise.all([this.#recallNames(unlisted), this.workloads()]);
-    const list = checkCoverage(given, unlisted, names);
+  async #judgeAll(directories: readonly PodDirectory[], given: PodList) {
+    const { pods, namespace: mountNamespace } = this.root;
+    const logsPath = this.#logsPath;
+    const workloads = await this.workloads();
+    const { kubelet } = workloads;
+    const doubt = given.doubt ?? (await doubtAboutCoverage(given, { pods, logsPath, kubelet }));
+    const list = { ...given, doubt };
+    const unlisted = directories.filter(({ uid }) => !list.pods.has(uid));
+    const names = await recallNames(pods, unlisted, logsPath);
     const staticUids =
-      unlisted.length > 0
-        ? await uidsInStaticManifests(this.root.namespace, workloads.kubelet)
-        : undefined;
+      unlisted.length > 0 ? await uidsInStaticManifests(mountNamespace, kubelet) : new Set();
 
     const nowMs = Date.now();
     const standings = directories.map((directory) => {
       const { uid, modifiedMs } = directory;
-      const processes = workloads.byPod.get(uid) ?? [];
+      const isInStaticManifest = staticUids.has(uid);
       const { state, ageMs } = judge({
         uid,
         modifiedMs,
         list,
-        processes,
-        processDoubt: workloads.doubt,
-        isInStaticManifest: staticUids?.has(uid) ?? false,
+        workloads,
+        isInStaticManifest,
         nowMs,
       });
-      const { name, namespace } = list.pods.get(uid) ?? names.get(uid) ?? {};
+      const listed = list.pods.get(uid);
+      const { name, namespace } = listed ?? names.get(uid) ?? {};
       const pod: PodRef = { uid, name, namespace, state };
-      // A completed pod's directory stays, empty, for as long as its Job does.
-      const isEmptied = state !== 'orphaned' && directory.volumes.length === 0 && !isNamed;
-      const mayBeStopped = isStopped(state) || (state === 'unknown' && processes.length === 0);
-      const hasSubPaths = directory.subPaths.length > 0;
-      return { directory, pod, ageMs, wantsHolders: mayBeStopped && (!isEmptied || hasSubPaths) };
+      return { directory, pod, ageMs, listed, processes: workloads.byPod.get(uid) ?? [] };
     });
-    const scan = standings.some((each) => each.wantsHolders) && (await scanForHolders(this.root));
-    const holdersOf = scan ? holdersFrom(this.root, scan, host) : undefined;
-    return { list, standings, workloads, holdersOf };
+    return { list, standings, workloads };
   }
 }

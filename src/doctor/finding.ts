@@ -68,7 +68,12 @@ export interface Case {
   ageMs: number;
 }
 
-export function labelOf({ uid, name, namespace }: PodRef): string {
+/** A case that has no repair, as yet. */
+export function caseOf(path: string, findings: Finding[] = [], pod?: PodRef): Case {
+  return { path, pod, findings, actions: [], spared: [], ageMs: 0 };
+}
+
+export function labelOf({ uid, name, namespace }: Omit<PodRef, 'state'>): string {
   if (name === undefined) return uid;
   return namespace === undefined ? name : `${namespace}/${name}`;
 }

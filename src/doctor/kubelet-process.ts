@@ -35,8 +35,6 @@ export async function listProcesses(): Promise<Process[]> {
   return pids.flatMap((pid, index) => (found[index] ? { pid, ...found[index] } : []));
 }
 
-export const isKubelet = ({ command }: Process): boolean => KUBELET_COMMAND.test(command);
-
 /** The last value of a flag, in any spelling that the kubelet accepts. */
 export function flagOf(argv: readonly string[], name: string): string | undefined {
   let value: string | undefined;
@@ -92,7 +90,7 @@ export async function findKubelets(
   root?: string,
 ): Promise<Kubelet[]> {
   const found: Kubelet[] = [];
-  for (const { pid } of processes.filter(isKubelet)) {
+  for (const { pid } of processes.filter(({ command }) => KUBELET_COMMAND.test(command))) {
     const kubelet = await describe(pid);
     if (!kubelet) continue;
     const theirs = await identityOf(namespace, `/proc/${pid}/root${kubelet.root}`);

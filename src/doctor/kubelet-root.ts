@@ -8,6 +8,7 @@ import { absoluteRoot, MARK } from '../store/root.js';
 import { DoctorInputError } from './errors.js';
 
 export const DEFAULT_KUBELET_ROOT = '/var/lib/kubelet';
+const ANSWER_TIMEOUT_MS = 5000;
 
 /** A kubelet's root directory. Its paths have no symlink in them, so they match the mount table. */
 export interface KubeletRoot {
@@ -30,6 +31,13 @@ export async function openKubeletRoot(namespace: Namespace, given: string): Prom
   const pins: { close(): void }[] = [];
   const close = (): void => pins.splice(0).forEach((each) => each.close());
   const pin = async (path: string): Promise<Place> => {
+    // Pinning has no deadline, and neither has anything after it.
+    await Place.at(namespace, path)
+      .run([steps.list('', 1)], { timeoutMs: ANSWER_TIMEOUT_MS })
+      .catch((error: unknown) => {
+        if (!hasCode(error, 'ETIMEDOUT')) throw error;
+        throw new Error(`${path} does not answer. Restore the filesystem that it is on`);
+      });
     const pinned = await Place.pin(namespace, path);
     pins.push(pinned);
     return pinned.place;
@@ -49,7 +57,6 @@ export async function openKubeletRoot(namespace: Namespace, given: string): Prom
     const pods = await pin(place.child(layout.PODS).path);
     const beside = place.child(layout.PLUGINS);
     const plugins = names.includes(layout.PLUGINS) ? await pin(beside.path) : beside;
-    await pods.run([steps.list('', 1)]);
     return { namespace, place, pods, plugins, quarantine: place.child(layout.QUARANTINE), close };
   } catch (error) {
     close();

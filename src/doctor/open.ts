@@ -11,7 +11,7 @@ import { ApiClient } from './pods/api-client.js';
 import { ApiSource } from './pods/api-source.js';
 import { openFileSource } from './pods/file-source.js';
 
-export const API_TIMEOUT_MS = 10_000;
+const API_TIMEOUT_MS = 10_000;
 
 export interface OpenOptions extends Pick<
   ExaminerOptions,

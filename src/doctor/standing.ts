@@ -1,6 +1,6 @@
 /** Whether a pod is gone. Pure. In any doubt, it is not. */
 import type { ListedPod, PodList } from './pods/pod-list.js';
-import type { PodProcess } from './survey/workloads.js';
+import type { Workloads } from './survey/workloads.js';
 
 export type PodState =
   /** The cluster wants it. */
@@ -18,18 +18,16 @@ export type PodState =
   | 'orphaned'
   | 'unknown';
 
-export interface Evidence {
+interface Evidence {
   uid: string;
   modifiedMs: number;
   list: PodList;
-  processes: readonly PodProcess[];
-  /** Why there may be processes that were not seen. */
-  processDoubt: string | undefined;
+  workloads: Workloads;
   isInStaticManifest: boolean;
   nowMs: number;
 }
 
-export interface Standing {
+interface Standing {
   state: PodState;
   /** How long it is known to have been stopped or gone. */
   ageMs: number;
@@ -49,21 +47,23 @@ function stateOfListed(pod: ListedPod, hasProcesses: boolean): PodState {
 }
 
 export function judge(evidence: Evidence): Standing {
-  const { uid, list, nowMs } = evidence;
+  const { uid, modifiedMs, list, workloads, nowMs } = evidence;
   const listed = list.pods.get(uid);
-  const hasProcesses = evidence.processes.length > 0;
+  const hasProcesses = workloads.byPod.has(uid);
   if (listed?.isStatic || evidence.isInStaticManifest || CONFIG_HASH.test(uid)) {
     return { state: 'static', ageMs: 0 };
   }
   if (listed) {
     const times = [listed.deletedMs, listed.lastExitMs].filter((ms) => ms !== undefined);
-    const sinceMs = times.length > 0 ? Math.max(...times) : evidence.modifiedMs;
+    const sinceMs = times.length > 0 ? Math.max(...times) : modifiedMs;
     return { state: stateOfListed(listed, hasProcesses), ageMs: Math.max(0, nowMs - sinceMs) };
   }
   // The API server gives out only UUIDs, so its list can't speak for any other name.
   if (list.doubt !== undefined || !UUID.test(uid)) return { state: 'unknown', ageMs: 0 };
   if (hasProcesses) return { state: 'lingering', ageMs: 0 };
-  if (evidence.processDoubt !== undefined) return { state: 'unknown', ageMs: 0 };
-  // Up to the list's time and no further: a list can't know of a pod that came after it.
-  return { state: 'orphaned', ageMs: Math.max(0, list.takenMs - evidence.modifiedMs) };
+  // A list can't know of a pod that came after it, and such a pod may have no process yet.
+  const ageMs = list.takenMs - modifiedMs;
+  const mayBeNew = ageMs < 0 && workloads.kubelet !== undefined;
+  if (mayBeNew || workloads.doubt !== undefined) return { state: 'unknown', ageMs: 0 };
+  return { state: 'orphaned', ageMs: Math.max(0, ageMs) };
 }

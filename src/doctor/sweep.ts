@@ -1,11 +1,10 @@
 /** Carries out the repairs that a diagnosis proposes, through the daemon's own teardown. */
 import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf } from '../mount/errors.js';
-import type { MountEntry } from '../mount/table/entry.js';
 import { planClearance } from '../mount/unmount/clear.js';
 import { mountsOf } from '../mount/unmount/plan.js';
 import type { Notice } from '../spec/volume-error.js';
-import type { Site, TeardownPolicy } from '../teardown/site.js';
+import type { TeardownPolicy } from '../teardown/site.js';
 import { surveyMounts } from '../teardown/survey.js';
 import { tearDown, wipeSecrets } from '../teardown/tear-down.js';
 import { BUSY_RETRY_MS, unmountSite } from '../teardown/unmount-site.js';
@@ -13,6 +12,7 @@ import { abortIfUnshared } from './abort-fuse.js';
 import { mapLimited } from './collections.js';
 import type { Diagnosis, Examiner } from './examiner.js';
 import { formatAge, type Action, type Case, type Finding, type PodRef } from './finding.js';
+import type { Workloads } from './survey/workloads.js';
 
 const REPAIRS_AT_ONCE = 32;
 
@@ -52,7 +52,6 @@ const UNTOUCHABLE: Partial<Record<PodRef['state'], string>> = {
   static: 'it is a static pod',
   stopping: 'its containers have not all stopped',
   lingering: 'a process still runs in it',
-  unknown: 'the pod is not known to be gone',
 };
 
 /** How long until the case is old enough to repair. */
@@ -62,12 +61,10 @@ export function waitOf({ pod, ageMs }: Case, { minAgeMs, isNamed }: SweepOptions
 
 function reasonToHold(subject: Case, doubt: string | undefined, options: SweepOptions) {
   const state = subject.pod?.state;
-  if (doubt !== undefined && (state === undefined || state === 'unknown' || !UNTOUCHABLE[state])) {
-    return doubt;
-  }
-  if (subject.actions.length === 0) {
-    return (state && UNTOUCHABLE[state]) ?? 'there is nothing that sweep may do';
-  }
+  if (state === 'unknown') return doubt ?? 'the pod is not known to be gone';
+  const reason = (state && UNTOUCHABLE[state]) ?? doubt;
+  if (reason !== undefined) return reason;
+  if (subject.actions.length === 0) return 'there is nothing that sweep may do';
   if (waitOf(subject, options) === 0) return undefined;
   return `its age is ${formatAge(subject.ageMs)}, and --min-age is ${formatAge(options.minAgeMs)}`;
 }
@@ -92,18 +89,9 @@ async function plan(subject: Case, reason: string | undefined): Promise<Repair> 
 }
 
 /** A stopped pod never starts again by the cluster's doing, so only the kernel is asked anew. */
-async function objection(examiner: Examiner, pod: PodRef | undefined): Promise<string | undefined> {
-  if (!pod) return undefined;
-  const { byPod, doubt } = await examiner.workloads();
-  const [running] = byPod.get(pod.uid) ?? [];
+function objection({ byPod, doubt }: Workloads, pod: PodRef | undefined): string | undefined {
+  const running = pod && byPod.get(pod.uid)?.[0];
   return running ? `${running.command} (pid ${running.pid}) runs in the pod` : doubt;
-}
-
-async function wakeKubelet(examiner: Examiner, site: Site, hung: readonly MountEntry[]) {
-  const kubelet = hung.length > 0 ? (await examiner.workloads()).kubelet : undefined;
-  if (!kubelet) return [];
-  const notices = await mapLimited(hung, 1, (mount) => abortIfUnshared(site, mount, kubelet));
-  return notices.filter((notice) => notice !== undefined);
 }
 
 async function attempt(action: Action, policy: TeardownPolicy) {
@@ -124,10 +112,16 @@ export async function execute(
 
   /** Gives what stopped the step, if anything did. */
   const take = async (action: Action): Promise<string | undefined> => {
-    for (let hung = action.hung ?? []; ; hung = []) {
-      const objected = await objection(examiner, subject.pod);
+    const hung = [...(action.hung ?? [])];
+    for (;;) {
+      const workloads = await examiner.workloads();
+      const objected = objection(workloads, subject.pod);
       if (objected !== undefined) return objected;
-      repair.notices.push(...(await wakeKubelet(examiner, action.site, hung)));
+      const { kubelet } = workloads;
+      for (const mount of hung.splice(0)) {
+        const notice = kubelet && (await abortIfUnshared(action.site.boundary, mount, kubelet));
+        if (notice) repair.notices.push(notice);
+      }
       const detachInMs = action.neverDetaches ? Infinity : detachAt - performance.now();
       const blocked = await attempt(action, {
         quarantine: root.quarantine,

@@ -56,6 +56,17 @@ t.test('only a whole list of this very node makes an orphan', needsRoot('/proc')
   t.notOk(api.requests.some(({ searchParams }) => searchParams.has('resourceVersion')));
 });
 
+t.test("a credential program that never answers doesn't hang it", async (t) => {
+  const node = kubeletTree(t);
+  const api = await apiServer(t, node);
+  const config = JSON.parse(readFileSync(api.kubeconfig, 'utf8'));
+  // It ends when its input does, with doctor.
+  config.users[0].user = { exec: { command: 'cat', args: [] } };
+  put(api.kubeconfig, JSON.stringify(config));
+  const result = await node.command('doctor', ['--json', '--api-timeout=200ms'], api.flags);
+  t.match(result, { status: 1, doubt: /no answer/ });
+});
+
 t.test('a broken kubeconfig is bad input, and is not quoted', async (t) => {
   const node = kubeletTree(t);
   const kubeconfig = put(`${node.base}/config`, 'users:\n  token: hunter2\n bad: [');

@@ -4,7 +4,7 @@ import t from 'tap';
 import { openExaminer } from '../../dist/doctor/open.js';
 import { execute, sweep } from '../../dist/doctor/sweep.js';
 import * as support from '../support/index.js';
-import { cli, fakeKubelet, HOUR_AGO, kindsOf, kubeletTree, podObject, put } from './helpers.js';
+import { cli, HOUR_AGO, kindsOf, kubeletTree, podObject, put } from './helpers.js';
 
 const { holdInContainer, isMounted, needsRoot } = support;
 const asRoot = needsRoot("reading every process's namespace");
@@ -85,6 +85,34 @@ t.test('age counts up to the time of the list', asRoot, async (t) => {
   );
 });
 
+t.test('a pod that a kubelet has made since the list is no orphan', asRoot, async (t) => {
+  const node = kubeletTree(t);
+  await node.kubelet();
+  const starting = node.pod('orphaned');
+  const secret = starting.secret();
+  starting.age(new Date(Date.now() - 1_800_000));
+  const pods = node.listFile();
+  utimesSync(pods, HOUR_AGO, HOUR_AGO);
+
+  const args = ['sweep', '--kubelet-root', node.root, '--apply', '--min-age=0', '--pods'];
+  await cli(t, [...args, pods]);
+  t.ok(isMounted(secret));
+  await cli(t, [...args, '-'], { wrapper: ['sh', '-c', 'exec "$@" < "$0"', pods] });
+  t.ok(isMounted(secret), 'a file on standard input has an age too');
+  await node.sweep();
+  t.notOk(isMounted(secret), 'a newer list does remove it');
+});
+
+t.test("another cluster's list removes nothing beside a kubelet", asRoot, async (t) => {
+  const [node, other] = [kubeletTree(t), kubeletTree(t)];
+  await node.kubelet();
+  const secret = node.pod('live').secret();
+  const args = ['--json', '--apply', '--min-age=0'];
+  const result = await node.command('sweep', args, ['--pods', other.listFile()]);
+  t.match(result, { status: 1, doubt: /another cluster/ });
+  t.ok(isMounted(secret));
+});
+
 t.test('static pods are live, with or without a mirror', asRoot, async (t) => {
   const node = kubeletTree(t);
   const unmirrored = node.pod('orphaned', { uid: '0123456789abcdef0123456789abcdef' });
@@ -94,7 +122,7 @@ t.test('static pods are live, with or without a mirror', asRoot, async (t) => {
   node.items.push(podObject({ name: 'proxy', state: 'terminating', annotations }));
   put(`${node.base}/static/pod.yaml`, `metadata:\n  uid: ${withOwnUid.uid}\n`);
   const config = put(`${node.base}/config.yaml`, 'staticPodPath: "static"\n');
-  await fakeKubelet(t, [`--root-dir=${node.root}`, `--config=${config}`]);
+  await node.kubelet(`--config=${config}`);
   const secrets = [unmirrored, oddlyNamed, mirrored, withOwnUid].map((pod) => pod.secret());
 
   t.match(await node.doctor(), { status: 0 });
@@ -153,7 +181,8 @@ t.test('what changes after the diagnosis is seen before acting', asRoot, async (
 t.test("without the node's pids, no pod counts as stopped", needsRoot('unshare'), async (t) => {
   const node = kubeletTree(t);
   const orphan = node.pod('orphaned');
-  put(`${node.root}/pod-resources/kubelet.sock`);
+  // A kubelet that has stopped leaves no socket.
+  mkdirSync(`${node.root}/pod-resources`);
   const args = ['sweep', '--kubelet-root', node.root, '--pods', node.listFile()];
   const wrapper = ['unshare', '--pid', '--fork', '--kill-child', '--mount-proc'];
   const result = await cli(t, [...args, '--apply', '--min-age=0'], { wrapper });

@@ -112,6 +112,23 @@ t.test("a mount at risk goes when the deleted pod's container has", withFuse, as
   t.strictSame(support.snapshot(`${node.base}/data`), planted);
 });
 
+t.test('so does one whose pod was deleted before guard started', withFuse, async (t) => {
+  const node = kubeletTree(t);
+  support.plantCanary(`${node.base}/data`);
+  const pods = [node.pod('stopping'), node.pod('live')];
+  const containers = await Promise.all(
+    pods.map((pod) => support.holdInContainer(t, pod.emptyDir())),
+  );
+  const paths = pods.map((pod) => support.bind(`${node.base}/data`, `${pod.emptyDir()}/foreign`));
+  const api = await apiServer(t, node);
+  await guard(t, node, api, '--apply');
+  await eventually(() => api.events.some(({ reason }) => reason === 'DataAtRisk'));
+
+  for (const container of containers.toReversed()) await container.release();
+  await eventually(() => !isMounted(paths[0]));
+  t.ok(isMounted(paths[1]), "a live pod's container will be started again");
+});
+
 t.test('pacing', async (t) => {
   const rate = new RateLimit(2);
   for (const now of [0, 10_000]) rate.record(now);

@@ -28,7 +28,7 @@ export function start(t, args, { wrapper = [] } = {}) {
   return { child, output, ended };
 }
 
-export async function cli(t, args, { input = '', ...options } = {}) {
+export async function cli(t, args, { input, ...options } = {}) {
   const { child, ended } = start(t, args, options);
   child.stdin.end(input);
   const result = await ended;
@@ -101,6 +101,11 @@ export function kubeletTree(t, options) {
       const object = podObject({ uid, name, state, ...metadata });
       if (state !== 'orphaned') items.push(object);
       return { uid, object, ...podDirectory(`${root}/pods/${uid}`) };
+    },
+    /** A kubelet for this root, with the directory of a pod that it runs. */
+    kubelet(...flags) {
+      podDirectory(`${root}/pods/${items[0].metadata.uid}`);
+      return fakeKubelet(t, ['--root-dir', root, ...flags]);
     },
     doctor: (...args) => command('doctor', ['--json', '--probe-timeout=500ms', ...args]),
     sweep: (...args) =>

@@ -87,3 +87,9 @@ t.test("a root that is no kubelet's is refused", async (t) => {
   put(`${node.root}/mountwarden-root.json`, '{}');
   t.match(await doctor(node.root), { status: 2, stderr: /belongs to `mountwarden run`/ });
 });
+
+t.test('a root that does not answer is an error, not a hang', needsRoot('FUSE'), async (t) => {
+  const node = kubeletTree(t);
+  support.hungMount(t, `${node.root}/plugins`);
+  t.match(await node.doctor(), { status: 1, stderr: /plugins does not answer/ });
+});

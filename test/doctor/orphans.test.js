@@ -1,9 +1,9 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { existsSync, readFileSync, readdirSync, utimesSync } from 'node:fs';
+import { existsSync, mkdirSync, readFileSync, readdirSync, utimesSync } from 'node:fs';
 import t from 'tap';
 import * as support from '../support/index.js';
-import { fakeKubelet, findingOf, kindsOf, kubeletTree, put } from './helpers.js';
+import { findingOf, kindsOf, kubeletTree, put } from './helpers.js';
 
 const { bind, isMounted, mountsUnder, needsRoot, plantCanary, snapshot } = support;
 const asRoot = needsRoot("reading every process's namespace");
@@ -89,7 +89,7 @@ t.test('a CSI directory that the running kubelet knows stays', needsRoot('FUSE')
   const node = kubeletTree(t);
   const [known, later] = [node.pod('orphaned'), node.pod('orphaned')];
   const { path } = support.hungMount(t, known.csi());
-  const kubelet = await fakeKubelet(t, ['--root-dir', node.root]);
+  const kubelet = await node.kubelet();
   // A process's start is known only to a clock tick or two.
   const soon = new Date(Date.now() + 60_000);
   utimesSync(put(`${later.csi()}/../vol_data.json`, '{}'), soon, soon);
@@ -111,7 +111,7 @@ t.test(
   needsRoot('FUSE'),
   async (t) => {
     const node = kubeletTree(t);
-    await fakeKubelet(t, ['--root-dir', node.root]);
+    await node.kubelet();
     const own = await support.fuseServer(t, node.pod('orphaned').volume('flex', 'own'));
     const shared = await support.fuseServer(t, node.pod('orphaned').volume('flex', 'shared'));
     const inLivePod = bind(shared.path, node.pod('live').volume('flex', 'shared'));
@@ -119,10 +119,38 @@ t.test(
     const stuck = once(spawn('stat', ['-f', own.path]), 'close');
     await support.eventually(() => own.swallowed() > 0);
 
-    t.equal((await node.sweep()).status, 0);
+    // Its probes can't be killed, and stay behind.
+    await node.doctor();
+    t.notOk(kindsOf(await node.doctor()).includes('BusyMount'));
+    const { status, repairs } = await node.sweep();
+    t.equal(status, 0);
+    const reasons = repairs.flatMap(({ notices }) => notices.map(({ reason }) => reason));
+    if (!t.ok(reasons.includes('ConnectionAborted'))) return;
     t.same(await stuck, [1, null]);
     await shared.resume();
     t.ok(existsSync(`${inLivePod}/a`), 'the shared filesystem still works');
     t.notOk(isMounted(shared.path));
   },
 );
+
+t.test('a hung mount that an overlay is built on is not aborted', needsRoot('FUSE'), async (t) => {
+  const node = kubeletTree(t);
+  await node.kubelet();
+  const server = await support.fuseServer(t, node.pod('orphaned').volume('flex', 'layers'));
+  const merged = `${node.base}/merged`;
+  mkdirSync(merged);
+  const layers = `lowerdir=${server.path}/a:${server.path}/b`;
+  support.run('mount', ['-t', 'overlay', '-o', layers, 'overlay', merged]);
+  await server.silence();
+
+  await node.sweep();
+  t.notOk(isMounted(server.path));
+  await server.resume();
+  t.ok(existsSync(`${merged}/deep`), 'the overlay still works');
+});
+
+t.test('only the known plugins hold disposable files', asRoot, async (t) => {
+  const node = kubeletTree(t);
+  put(`${node.pod('orphaned').path}/volumes/constructor/pv/rows`, 'kept');
+  t.match((await node.sweep()).repairs, [{ notices: [{ reason: 'Quarantined' }] }]);
+});

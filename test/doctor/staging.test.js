@@ -35,7 +35,15 @@ t.test('staging mounts that no pod uses', withDisks, async (t) => {
   await node.sweep('--override-drivers');
   t.ok(isMounted(idle.path), 'a starting pod may be about to bind it');
 
-  node.items.pop();
+  starting.status.phase = 'Running';
+  await node.sweep('--override-drivers');
+  t.ok(isMounted(idle.path), 'so may one with no process yet, as after a reboot');
+
+  starting.spec.volumes = [{ awsElasticBlockStore: { volumeID: 'vol-1' } }];
+  await node.sweep('--override-drivers');
+  t.ok(isMounted(idle.path), 'and one that names its disk without a claim');
+
+  starting.spec.volumes = [{ name: 'cache', emptyDir: {} }];
   await node.sweep('--override-drivers');
   t.same(paths.map(existsSync), [true, false, false, false]);
   t.strictSame(snapshot(idle.mount(`${node.base}/again`)), planted);
@@ -47,6 +55,16 @@ t.test('files in a staging directory with no mount', async (t) => {
   t.same(kindsOf(await node.doctor()), ['FilesUnderMountPoint']);
   await node.sweep('--override-drivers');
   t.ok(existsSync(file));
+});
+
+t.test('a driver may mount below its staging directory', needsRoot('/proc'), async (t) => {
+  const node = kubeletTree(t);
+  const inBare = support.mountTmpfs(`${csiStaging(node, 'a')}/volume`);
+  const inMounted = support.mountTmpfs(`${support.mountTmpfs(csiStaging(node, 'b'))}/volume`);
+  for (const path of [inBare, inMounted]) bind(path, node.pod('live').csi());
+  t.same(kindsOf(await node.doctor()), []);
+  await node.sweep('--override-drivers');
+  t.same([inBare, inMounted].map(isMounted), [true, true]);
 });
 
 t.test('a device that another namespace still has mounted', withDisks, async (t) => {

@@ -3,33 +3,22 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf } from '../../mount/errors.js';
 import { isWithin } from '../../mount/paths.js';
 import type { Probes } from '../../service/health.js';
-import type { Logger } from '../../service/logger.js';
 import { addProcessMetrics, Metrics } from '../../service/metrics.js';
 import type { Diagnosis, Examiner } from '../examiner.js';
-import type { Case } from '../finding.js';
 import { ApiSource } from '../pods/api-source.js';
 import type { ListedPod } from '../pods/pod-list.js';
 import { PodWatch } from '../pods/pod-watch.js';
-import { repairCase, waitOf, type Repair } from '../sweep.js';
 import { EventPoster } from './events.js';
-import { Backoff, RateLimit } from './pacing.js';
+import { Repairs, type RepairOptions } from './repairs.js';
 import { Reporter } from './reporter.js';
-import { rescue } from './rescue.js';
 
 const SETTLE_MS = 30_000;
 const MIN_PAUSE_MS = 200;
 const STALL_MS = 300_000;
 
-export interface GuardOptions {
+interface GuardOptions extends RepairOptions {
   apply: boolean;
-  minAgeMs: number;
-  detachAfterMs: number;
   intervalMs: number;
-  repairsPerMinute: number;
-  logger: Logger;
-  signal: AbortSignal;
-  /** Limits it to one pod. */
-  uid?: string | undefined;
 }
 
 export class Guard implements Probes {
@@ -38,29 +27,26 @@ export class Guard implements Probes {
   readonly #options: GuardOptions;
   readonly #reporter: Reporter;
   readonly #watch: PodWatch | undefined;
-  readonly #rate: RateLimit;
-  readonly #backoff = new Backoff();
-  readonly #repairs = new Map<string, Promise<void>>();
+  readonly #repairs: Repairs;
   #latest: Diagnosis | undefined;
   #scannedAt = performance.now();
   #prompt = new AbortController();
-  #deferred = 0;
 
   constructor(examiner: Examiner, options: GuardOptions) {
     const { source } = examiner;
     const { logger, minAgeMs } = options;
     this.#examiner = examiner;
     this.#options = options;
-    this.#rate = new RateLimit(options.repairsPerMinute);
     const api = source instanceof ApiSource ? source : undefined;
     const events = api && new EventPoster(api, logger);
     this.#reporter = new Reporter(logger, this.metrics, events, Math.min(minAgeMs, SETTLE_MS));
+    this.#repairs = new Repairs(examiner, options, this.#reporter, this.#wake);
     this.#watch =
       api && new PodWatch(api, { onEnding: (pod) => this.#onEnding(pod), onReset: this.#wake });
     addProcessMetrics(this.metrics);
     this.metrics.gauge(
       { name: 'mountwarden_guard_repairs_deferred', help: 'Repairs that wait on the rate limit.' },
-      () => this.#deferred,
+      () => this.#repairs.deferred,
     );
   }
 
@@ -106,7 +92,7 @@ export class Guard implements Probes {
       ]);
     }
     unsubscribe();
-    await Promise.all([watching, ...this.#repairs.values()]);
+    await Promise.all([watching, this.#repairs.ended()]);
   }
 
   readonly #wake = (): void => this.#prompt.abort();
@@ -126,72 +112,14 @@ export class Guard implements Probes {
       if (startedMs - leftAt > this.#options.minAgeMs) watch?.leftAt.delete(uid);
     }
     if (!this.#options.apply || diagnosis.doubt !== undefined) return settlesInMs;
-    return Math.min(settlesInMs, this.#startRepairs(diagnosis.cases));
-  }
-
-  #startRepairs(cases: readonly Case[]): number {
-    const options = { ...this.#options, isNamed: this.#options.uid !== undefined };
-    this.#backoff.keepOnly(new Set(cases.map(({ path }) => path)));
-    // A hung mount can hold up the whole node, so it doesn't queue behind plain orphans.
-    const urgencyOf = ({ findings }: Case): number =>
-      Number(findings.some(({ kind }) => kind === 'UnresponsiveMount'));
-    const candidates = cases
-      .filter(({ actions, path }) => actions.length > 0 && !this.#repairs.has(path))
-      .sort(
-        (a, b) =>
-          this.#backoff.rankOf(a.path) - this.#backoff.rankOf(b.path) ||
-          urgencyOf(b) - urgencyOf(a),
-      );
-
-    let dueInMs = Infinity;
-    this.#deferred = 0;
-    for (const subject of candidates) {
-      const { path, pod } = subject;
-      const now = performance.now();
-      // An old directory says nothing of when its pod went, and the kubelet gets its turn first.
-      const leftAt = pod?.state === 'orphaned' ? this.#watch?.leftAt.get(pod.uid) : undefined;
-      const graceMs = leftAt === undefined ? 0 : leftAt + options.minAgeMs - Date.now();
-      const ownWaitMs = Math.max(
-        waitOf(subject, options),
-        graceMs,
-        this.#backoff.waitMs(path, now),
-      );
-      const waitMs = ownWaitMs || this.#rate.waitMs(now);
-      if (waitMs > 0) {
-        if (ownWaitMs === 0) this.#deferred++;
-        dueInMs = Math.min(dueInMs, waitMs);
-        continue;
-      }
-      this.#start(subject, () => repairCase(this.#examiner, subject, options));
-    }
-    return dueInMs;
-  }
-
-  #start({ path, pod, findings }: Case, repair: () => Promise<Repair>): void {
-    const { logger, signal } = this.#options;
-    this.#rate.record(performance.now());
-    this.#reporter.repairing(pod, findings);
-    const running = repair()
-      .then((result) => this.#reporter.repaired(result))
-      .catch((error: unknown) => {
-        if (!signal.aborted) logger.error({ pod, path }, `the repair failed: ${messageOf(error)}`);
-      })
-      .finally(() => {
-        this.#backoff.record(path, performance.now());
-        this.#repairs.delete(path);
-        this.#wake();
-      });
-    this.#repairs.set(path, running);
+    return Math.min(settlesInMs, this.#repairs.startDue(diagnosis.cases, watch?.leftAt));
   }
 
   #onEnding({ uid, deletedMs }: ListedPod): void {
-    const { apply, signal } = this.#options;
+    // The next scan may come too late.
     const subject = this.#latest?.cases.find(({ pod }) => pod?.uid === uid);
     const isDeleted = deletedMs !== undefined || this.#watch?.leftAt.has(uid);
-    // It can't wait for the rate limit, though it counts against it.
-    if (apply && isDeleted && subject?.rescue && !this.#repairs.has(subject.path)) {
-      this.#start(subject, () => rescue(this.#examiner, subject, uid, signal));
-    }
+    if (this.#options.apply && isDeleted && subject) this.#repairs.startRescue(subject);
     this.#wake();
   }
 }

@@ -10,9 +10,10 @@ import { createInterface } from 'node:readline';
 import { text as readStream } from 'node:stream/consumers';
 import type { KubeConfig } from '@kubernetes/client-node';
 import { messageOf } from '../../mount/errors.js';
+import { whenAborted } from '../../service/signals.js';
 import type { Credentials } from '../defaults.js';
 import { DoctorInputError } from '../errors.js';
-import { textAt } from './pod-list.js';
+import { textAt } from '../json.js';
 
 export class ApiError extends Error {
   override readonly name = 'ApiError';
@@ -116,7 +117,9 @@ export class ApiClient {
       },
     };
     // Each time, since certificates and tokens are rotated on disk.
-    await this.#config.applyToHTTPSOptions(options);
+    // A kubeconfig may name a program to run for them, and that has no deadline.
+    await Promise.race([this.#config.applyToHTTPSOptions(options), whenAborted(signal)]);
+    signal.throwIfAborted();
     const transport = this.server.startsWith('http:') ? http : https;
     const response = await new Promise<http.IncomingMessage>((resolve, reject) => {
       transport

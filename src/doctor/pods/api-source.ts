@@ -1,6 +1,7 @@
 import { readFileSync } from 'node:fs';
 import { messageOf } from '../../mount/errors.js';
 import { shareFresh } from '../collections.js';
+import { textAt } from '../json.js';
 import { ApiError, type ApiClient } from './api-client.js';
 import * as podList from './pod-list.js';
 
@@ -63,10 +64,10 @@ export class ApiSource implements podList.PodSource {
     } catch (error) {
       if (!(error instanceof ApiError && error.status === 404)) throw error;
     }
-    if (podList.textAt(node, 'metadata', 'name') !== this.node) {
+    if (textAt(node, 'metadata', 'name') !== this.node) {
       return `the cluster has no node named ${this.node}. Name this one with --node`;
     }
-    const theirs = podList.textAt(node, 'status', 'nodeInfo', 'bootID');
+    const theirs = textAt(node, 'status', 'nodeInfo', 'bootID');
     const ours = readFileSync('/proc/sys/kernel/random/boot_id', 'utf8').trim();
     if (theirs === undefined || theirs === ours) return undefined;
     return `node ${this.node} is another machine, or its kubelet has not reported since this boot`;

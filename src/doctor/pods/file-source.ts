@@ -1,7 +1,9 @@
+import { fstatSync, type Stats } from 'node:fs';
 import { open } from 'node:fs/promises';
 import { text as readStream } from 'node:stream/consumers';
 import { messageOf } from '../../mount/errors.js';
 import { DoctorInputError } from '../errors.js';
+import { textAt } from '../json.js';
 import * as podList from './pod-list.js';
 
 function parse(text: string, takenMs: number, node: string | undefined): podList.PodList {
@@ -11,7 +13,7 @@ function parse(text: string, takenMs: number, node: string | undefined): podList
     if (hasMore) return 'the pod list is one page of a longer one';
     if (pods.length === 0) {
       // The API server's own answer is a PodList, and is believed.
-      const isRaw = podList.textAt(document, 'kind') === 'PodList';
+      const isRaw = textAt(document, 'kind') === 'PodList';
       if (!isRaw) return 'the pod list is empty, which is also what kubectl prints when it fails';
     }
     const isKnown = node === undefined || pods.some(({ nodeName }) => nodeName === node);
@@ -21,6 +23,10 @@ function parse(text: string, takenMs: number, node: string | undefined): podList
   const soleNamespace = namespaces.size === 1 ? pods[0]?.namespace : undefined;
   return { pods: podList.byUid(pods), doubt: doubt(), takenMs, soleNamespace };
 }
+
+/** A pipe's list is taken to be as new as the moment that reading it starts. */
+const timeOf = (stats: Stats): number =>
+  Math.min(stats.isFile() ? stats.mtimeMs : Infinity, Date.now());
 
 /** The output of `kubectl get pods -A -o json`, in a file or with "-" on standard input. */
 export async function openFileSource(
@@ -33,9 +39,9 @@ export async function openFileSource(
   const read = async (): Promise<podList.PodList> => {
     // A pipe can be read only once.
     if (last && last.version === undefined) return last.list;
-    const startedMs = Date.now();
     if (path === '-') {
-      last = { version: undefined, list: parse(await readStream(process.stdin), startedMs, node) };
+      const takenMs = timeOf(fstatSync(0));
+      last = { version: undefined, list: parse(await readStream(process.stdin), takenMs, node) };
       return last.list;
     }
     const file = await open(path);
@@ -43,7 +49,7 @@ export async function openFileSource(
       const stats = await file.stat();
       const version = stats.isFile() ? `${stats.ino} ${stats.size} ${stats.ctimeMs}` : undefined;
       if (last && last.version === version) return last.list;
-      const takenMs = stats.isFile() ? Math.min(stats.mtimeMs, startedMs) : startedMs;
+      const takenMs = timeOf(stats);
       last = { version, list: parse(await file.readFile('utf8'), takenMs, node) };
       return last.list;
     } finally {

@@ -1,11 +1,12 @@
 /** What the cluster says about pods, cut down to what decides whether one may be touched. */
+import { dig, listAt, textAt, timeAt } from '../json.js';
 
 export interface ListedPod {
   /** The name of its directory. For a mirror pod, that is the static pod's config hash. */
   uid: string;
   name: string;
   namespace: string;
-  /** The uid that Events must name. */
+  /** Its `metadata.uid`. */
   objectUid: string;
   nodeName: string | undefined;
   isStatic: boolean;
@@ -17,7 +18,8 @@ export interface ListedPod {
   lastExitMs: number | undefined;
   runningContainers: string[];
   finalizers: string[];
-  hasClaims: boolean;
+  /** It has a volume that may be staged under plugins/. */
+  mayStage: boolean;
 }
 
 export interface PodList {
@@ -48,31 +50,8 @@ export const doubtful = (doubt: string): PodList => ({
 export const byUid = (pods: readonly ListedPod[]): Map<string, ListedPod> =>
   new Map(pods.flatMap((pod) => [pod.uid, pod.objectUid].map((uid) => [uid, pod] as const)));
 
-/** The value at a path of keys in parsed JSON. */
-export function dig(value: unknown, ...keys: string[]): unknown {
-  let at = value;
-  for (const key of keys) {
-    if (typeof at !== 'object' || at === null) return undefined;
-    at = (at as Record<string, unknown>)[key];
-  }
-  return at;
-}
-
-export function textAt(value: unknown, ...keys: string[]): string | undefined {
-  const found = dig(value, ...keys);
-  return typeof found === 'string' && found !== '' ? found : undefined;
-}
-
-function listAt(value: unknown, ...keys: string[]): unknown[] {
-  const found = dig(value, ...keys);
-  return Array.isArray(found) ? found : [];
-}
-
-function timeAt(value: unknown, ...keys: string[]): number | undefined {
-  const ms = Date.parse(textAt(value, ...keys) ?? '');
-  return Number.isNaN(ms) ? undefined : ms;
-}
-
+const UNSTAGED_SOURCES =
+  'emptyDir secret configMap downwardAPI projected hostPath image nfs csi'.split(' ');
 const STATUS_LISTS = ['initContainerStatuses', 'containerStatuses', 'ephemeralContainerStatuses'];
 
 export function readPod(object: unknown): ListedPod {
@@ -103,13 +82,13 @@ export function readPod(object: unknown): ListedPod {
       .filter((each) => dig(each, 'state', 'running'))
       .map((each) => textAt(each, 'name') ?? 'unnamed'),
     finalizers: listAt(metadata, 'finalizers').map(String),
-    hasClaims: listAt(object, 'spec', 'volumes').some(
-      (volume) => dig(volume, 'persistentVolumeClaim') ?? dig(volume, 'ephemeral'),
+    mayStage: listAt(object, 'spec', 'volumes').some(
+      (volume) => !UNSTAGED_SOURCES.some((source) => dig(volume, source)),
     ),
   };
 }
 
-export interface Page {
+interface Page {
   pods: ListedPod[];
   next: string | undefined;
   hasMore: boolean;

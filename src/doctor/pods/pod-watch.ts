@@ -1,8 +1,9 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf } from '../../mount/errors.js';
+import { dig, textAt } from '../json.js';
 import { ApiError } from './api-client.js';
 import type { ApiSource } from './api-source.js';
-import { byUid, dig, readPod, textAt, type ListedPod, type PodList } from './pod-list.js';
+import { byUid, readPod, type ListedPod, type PodList } from './pod-list.js';
 
 const WATCH_SECONDS = 300;
 /** A connection that has silently died outlasts the timeout that the server was given. */
@@ -14,7 +15,7 @@ export interface WatchListener {
   /** A pod has been deleted, has completed or has gone. */
   onEnding(pod: ListedPod): void;
   /** The list has been read anew, or has fallen into doubt. */
-  onReset(doubt: string | undefined): void;
+  onReset(): void;
 }
 
 /** A node's pods, kept current. It only proposes: each repair is checked against a new list. */
@@ -56,7 +57,7 @@ export class PodWatch {
   #reset(doubt: string | undefined): void {
     if (doubt !== undefined && doubt === this.#doubt) return;
     this.#doubt = doubt;
-    this.#listener.onReset(doubt);
+    this.#listener.onReset();
   }
 
   async #relist(): Promise<string> {

@@ -8,11 +8,10 @@ import type { Device } from '../../mount/holders/match.js';
 import { scanNamespaces } from '../../mount/holders/scan.js';
 import { isWithin } from '../../mount/paths.js';
 import { deviceOf, isBlockBacked } from '../../mount/table/entry.js';
-import type { Case } from '../finding.js';
+import { caseOf, type Case } from '../finding.js';
 import type { KubeletRoot } from '../kubelet-root.js';
+import { SCAN_TIMEOUT_MS } from '../survey/holders.js';
 import { isKubeletsCopy } from '../survey/workloads.js';
-
-const SCAN_TIMEOUT_MS = 5000;
 
 interface Suspect extends Device {
   source: string;
@@ -90,7 +89,7 @@ export async function deviceCases(root: KubeletRoot, vacated: readonly string[])
       holders,
       next: 'Stop the holder before the disk is detached or mounted elsewhere, or it may be corrupted.',
     } as const;
-    return { path, findings: [finding], actions: [], spared: [], ageMs: 0 };
+    return caseOf(path, [finding]);
   };
   return Promise.all((await findSuspects(root, vacated)).map(describe));
 }

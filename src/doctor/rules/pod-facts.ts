@@ -9,6 +9,7 @@ import type { Kubelet } from '../kubelet-process.js';
 import type { ListedPod } from '../pods/pod-list.js';
 import * as directories from '../survey/directories.js';
 import type { PodHolders } from '../survey/holders.js';
+import type { Ailments } from '../survey/mounts.js';
 import type { PodProcess } from '../survey/workloads.js';
 
 export interface PodFacts {
@@ -20,7 +21,7 @@ export interface PodFacts {
   processes: readonly PodProcess[];
   table: MountTable;
   mounts: readonly MountEntry[];
-  ailments: ReadonlyMap<number, 'dead' | 'unresponsive'>;
+  ailments: Ailments;
   holders: PodHolders;
   kubelet: Kubelet | undefined;
   /** The operator asked about this pod, and wants to hear of causes that are not volumes. */

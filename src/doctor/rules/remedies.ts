@@ -1,5 +1,5 @@
 /** What sweep does about one part of a stopped pod. Pure. */
-import { isWithin } from '../../mount/paths.js';
+import { below, isWithin } from '../../mount/paths.js';
 import type { MountEntry } from '../../mount/table/entry.js';
 import { subPathSite, volumeSite } from '../../teardown/pod-directory.js';
 import type { Site } from '../../teardown/site.js';
@@ -40,8 +40,7 @@ function siteOf(facts: PodFacts, part: Part): Site {
   const { place, table } = facts;
   if (part.kind === 'subPaths') return subPathSite(place, part.name);
   if (part.kind === 'stray') {
-    const relative = part.path.slice(place.path.length + 1);
-    return { place: place.child(relative), boundary: place, contents: 'kept' };
+    return { place: place.child(below(place.path, part.path)), boundary: place, contents: 'kept' };
   }
   const contents = contentsOf(part.volume);
   const site = volumeSite(place, part.volume, contents);

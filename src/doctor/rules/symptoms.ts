@@ -1,11 +1,12 @@
 /** What is wrong with one part of a pod. Pure. */
 import { isWithin } from '../../mount/paths.js';
 import type { MountEntry } from '../../mount/table/entry.js';
+import type { MountTable } from '../../mount/table/mount-table.js';
 import { groupBy } from '../collections.js';
 import type { Finding } from '../finding.js';
 import { isStopped } from '../standing.js';
 import { contentsOf, mountPointOf } from '../survey/directories.js';
-import { lineageOf } from '../survey/mounts.js';
+import { lineageOf, type Ailments } from '../survey/mounts.js';
 import * as pods from './pod-facts.js';
 
 /** A finding whose next step may depend on what sweep can do. */
@@ -15,39 +16,43 @@ export type Symptom = Omit<Finding, 'next'> & {
 };
 
 export function ailmentSymptom(
-  mount: MountEntry,
-  ailment: 'dead' | 'unresponsive',
+  stack: readonly MountEntry[],
+  ailments: Ailments,
   where: string,
-): Symptom {
+): Symptom[] {
+  const mount = stack.find(({ id }) => ailments.has(id));
+  if (!mount) return [];
+  const path = mount.target;
   const subject = `The ${pods.describeMount(mount)} at ${where}`;
-  return ailment === 'dead'
-    ? {
-        kind: 'DeadMount',
-        path: mount.target,
-        cause: `${subject} is dead: its server has gone, and every call on it fails.`,
-        byHand: 'It will not recover. Delete the pods that use it, so that it is mounted afresh.',
-      }
-    : {
-        kind: 'UnresponsiveMount',
-        path: mount.target,
-        cause:
-          `${subject} is unresponsive: its server does not answer, and whatever touches it ` +
-          'hangs. If the kubelet does, no new pod starts on this node.',
-        byHand: 'Restore its server, or delete the pods that use it.',
-      };
+  if (ailments.get(mount.id) === 'dead') {
+    const cause = `${subject} is dead: its server has gone, and every call on it fails.`;
+    const byHand =
+      'It will not recover. Delete the pods that use it, so that it is mounted afresh.';
+    return [{ kind: 'DeadMount', path, cause, byHand }];
+  }
+  const cause =
+    `${subject} is unresponsive: its server does not answer, and whatever touches it ` +
+    'hangs. If the kubelet does, no new pod starts on this node.';
+  const byHand = 'Restore its server, or delete the pods that use it.';
+  return [{ kind: 'UnresponsiveMount', path, cause, byHand }];
 }
 
-export function stackSymptom(path: string, count: number, layers: number): Symptom {
-  const growth =
-    count > layers ? ' They multiply through mount propagation, doubling with each new one.' : '';
-  return {
-    kind: 'StackedMounts',
-    path,
-    cause: `${count} mounts are stacked on one path, where there should be one.${growth}`,
-    byHand:
-      'Find what keeps mounting there: often a container that restarts with a Bidirectional ' +
-      "mount of the kubelet's root.",
-  };
+export function stackSymptom(
+  table: MountTable,
+  path: string,
+  stack: readonly MountEntry[],
+): Symptom[] {
+  const layers = 1 + Math.max(...stack.map((mount) => pods.layersBelow(table, mount)));
+  if (layers === 1) return [];
+  const cause =
+    `${stack.length} mounts are stacked on one path, where there should be one.` +
+    (stack.length > layers
+      ? ' They multiply through mount propagation, doubling with each new one.'
+      : '');
+  const byHand =
+    'Find what keeps mounting there: often a container that restarts with a Bidirectional ' +
+    "mount of the kubelet's root.";
+  return [{ kind: 'StackedMounts', path, cause, byHand }];
 }
 
 function foreignSymptom(facts: pods.PodFacts, part: pods.Part, mount: MountEntry): Symptom {
@@ -99,8 +104,7 @@ export function symptomsOf(facts: pods.PodFacts, part: pods.Part): Symptom[] {
   const reportedForeign: string[] = [];
 
   for (const [path, stack] of groupBy(part.mounts, ({ target }) => target)) {
-    const layers = 1 + Math.max(...stack.map((mount) => pods.layersBelow(table, mount)));
-    if (layers > 1) symptoms.push(stackSymptom(path, stack.length, layers));
+    symptoms.push(...stackSymptom(table, path, stack));
 
     const foreign = stack.find((mount) => !pods.isExpected(facts, part, mount));
     if (foreign && !reportedForeign.some((outer) => isWithin(path, outer))) {
@@ -117,9 +121,7 @@ export function symptomsOf(facts: pods.PodFacts, part: pods.Part): Symptom[] {
       }
     }
 
-    const ailing = stack.find(({ id }) => ailments.has(id));
-    const ailment = ailing && ailments.get(ailing.id);
-    if (ailment) symptoms.push(ailmentSymptom(ailing, ailment, where));
+    symptoms.push(...ailmentSymptom(stack, ailments, where));
 
     const holders = stack.flatMap(({ id }) => facts.holders.ofMounts.get(id) ?? []);
     if (holders.length > 0) {

@@ -5,21 +5,21 @@ import * as steps from '../../mount/steps.js';
 import * as layout from '../../spec/layout.js';
 import type { Contents } from '../../teardown/site.js';
 import { mapLimited } from '../collections.js';
-import { textAt } from '../pods/pod-list.js';
+import { textAt } from '../json.js';
 
 export const CSI = 'kubernetes.io/csi';
-export const CSI_RECORD = 'vol_data.json';
+const CSI_RECORD = 'vol_data.json';
 
-const CONTENTS: Partial<Record<string, Contents>> = {
-  'kubernetes.io/empty-dir': 'disposable',
-  'kubernetes.io/configmap': 'disposable',
-  'kubernetes.io/downward-api': 'disposable',
-  'kubernetes.io/secret': 'secret',
-  'kubernetes.io/projected': 'secret',
-};
+const CONTENTS = new Map<string, Contents>([
+  ['kubernetes.io/empty-dir', 'disposable'],
+  ['kubernetes.io/configmap', 'disposable'],
+  ['kubernetes.io/downward-api', 'disposable'],
+  ['kubernetes.io/secret', 'secret'],
+  ['kubernetes.io/projected', 'secret'],
+]);
 
 export const contentsOf = ({ plugin, isRaw }: layout.VolumeLocation): Contents =>
-  (!isRaw && CONTENTS[plugin]) || 'kept';
+  (!isRaw && CONTENTS.get(plugin)) || 'kept';
 
 /** Where a volume's own mount belongs, within its pod's directory. */
 export const mountPointOf = (volume: layout.VolumeLocation): string =>

@@ -2,13 +2,16 @@
 import { identify, type Finding, type Holder } from '../../mount/holders/holder.js';
 import { stackedOn } from '../../mount/holders/match.js';
 import { scanProcesses, type Reference, type Scan } from '../../mount/holders/scan.js';
+import type { Namespace } from '../../mount/namespace.js';
 import { isWithin } from '../../mount/paths.js';
-import type { MountEntry } from '../../mount/table/entry.js';
+import { deviceOf, type MountEntry } from '../../mount/table/entry.js';
 import { groupBy } from '../collections.js';
 import { uidOfPath, type KubeletRoot } from '../kubelet-root.js';
 import { isKubeletsCopy } from './workloads.js';
 
-const SCAN_TIMEOUT_MS = 5000;
+export const SCAN_TIMEOUT_MS = 5000;
+/** As native/threads/child.cc names them. */
+const PROBE_COMMAND = 'mountwarden-ask';
 
 export interface PodHolders {
   /** Those that make an unmount fail, by the mount's id. */
@@ -23,6 +26,11 @@ export const scanForHolders = (root: KubeletRoot): Promise<Scan> =>
   scanProcesses(root.namespace, { timeoutMs: SCAN_TIMEOUT_MS });
 
 const toFinding = ({ pid, how, path }: Reference): Finding => ({ pid, how, path });
+
+/** Leaves out our own probes. One that a server never answers can't be killed, and outlives its run. */
+export async function identifyOthers(namespace: Namespace, found: Finding[]): Promise<Holder[]> {
+  return (await identify(namespace, found)).filter(({ command }) => command !== PROBE_COMMAND);
+}
 
 /** The part of a path from the pod's uid on, which is the same however the root is spelled. */
 const fromPods = (path: string): string => path.slice(path.indexOf('/pods/'));
@@ -51,12 +59,15 @@ export function holdersFrom(root: KubeletRoot, scan: Scan, host: MountEntry | un
     for (const mount of mounts) {
       const alike = copies
         .get(fromPods(mount.target))
-        ?.filter((copy) => copy.major === mount.major && copy.minor === mount.minor);
+        ?.filter((copy) => deviceOf(copy) === deviceOf(mount));
       const found = [mount, ...(alike ?? [])].flatMap(referencesTo).map(toFinding);
-      const holders = await identify(root.namespace, [...found, ...(byMount.get(mount) ?? [])]);
+      const holders = await identifyOthers(root.namespace, [
+        ...found,
+        ...(byMount.get(mount) ?? []),
+      ]);
       if (holders.length > 0) ofMounts.set(mount.id, holders);
     }
     const ofFiles = [...(onHost.get(uid) ?? []), ...(byMount.get('files') ?? [])];
-    return { ofMounts, ofFiles: await identify(root.namespace, ofFiles) };
+    return { ofMounts, ofFiles: await identifyOthers(root.namespace, ofFiles) };
   };
 }

@@ -1,5 +1,5 @@
 /** The mounts below a directory, and whether each answers. */
-import { hasCode } from '../../mount/errors.js';
+import { ignoring } from '../../mount/errors.js';
 import { below, isWithin, split } from '../../mount/paths.js';
 import type { Place } from '../../mount/place.js';
 import { probeHealth, type Health } from '../../mount/probe.js';
@@ -10,11 +10,29 @@ import { groupBy, mapLimited } from '../collections.js';
 
 const PROBES_AT_ONCE = 128;
 
+/** By the mount's id. */
+export type Ailments = ReadonlyMap<number, Exclude<Health, 'mounted'>>;
+
 export interface MountSurvey {
   table: MountTable;
   host: MountEntry | undefined;
   mounts: MountEntry[];
-  probing: ReturnType<typeof findAilments>;
+  probing: Promise<Ailments>;
+}
+
+/** The mounts at and below `path`, which is in `top`. The probes go on while the caller works. */
+export async function startMountSurvey(
+  table: MountTable,
+  top: Place,
+  path: string,
+  probeTimeoutMs: number,
+): Promise<MountSurvey> {
+  const host = await hostOf(top, table);
+  const mounts = mountsBelow(table, host, path);
+  const probing = findAilments(top, table, mounts, probeTimeoutMs);
+  // Whoever awaits it hears of a failure, but an earlier one may keep them from it.
+  probing.catch(() => undefined);
+  return { table, host, mounts, probing };
 }
 
 /** A mount and those that it is on, nearest first. */
@@ -24,12 +42,15 @@ export function lineageOf(table: MountTable, mount: MountEntry): MountEntry[] {
   return lineage;
 }
 
+/** A mount's target, reached from a directory above it across any mounts between. */
+export function placeOfMount(top: Place, { target }: MountEntry): Place {
+  const { parent, name } = split(below(top.path, target));
+  return (parent === '' ? top : top.across(parent)).child(name);
+}
+
 /** The mount that a directory is on. */
 export async function hostOf(place: Place, table: MountTable): Promise<MountEntry | undefined> {
-  const [location] = await place.run([steps.locate()]).catch((error: unknown) => {
-    if (hasCode(error, 'ENOENT')) return [];
-    throw error;
-  });
+  const [location] = (await place.run([steps.locate()]).catch(ignoring('ENOENT'))) ?? [];
   return location && table.byId(location.mountId);
 }
 
@@ -60,14 +81,14 @@ function isInSight(table: MountTable, mount: MountEntry, top: string): boolean {
 
 /**
  * Asks each mount that has a server, from child processes, all at once. A mount is asked only after
- * those above it have answered, since the path to it would hang. Gives the ailing ones, by id.
+ * those above it have answered, since the path to it would hang.
  */
 export async function findAilments(
   top: Place,
   table: MountTable,
   mounts: readonly MountEntry[],
   timeoutMs: number,
-): Promise<Map<number, Exclude<Health, 'mounted'>>> {
+): Promise<Ailments> {
   const ailments = new Map<number, Exclude<Health, 'mounted'>>();
   const served = mounts.filter((mount) => hasServer(mount) && isInSight(table, mount, top.path));
   const isServed = new Set(served);
@@ -75,13 +96,13 @@ export async function findAilments(
     lineageOf(table, mount).filter((each) => each !== mount && isServed.has(each));
 
   const probe = async (mount: MountEntry): Promise<Health | undefined> => {
-    const { parent, name } = split(below(top.path, mount.target));
-    const place = (parent === '' ? top : top.across(parent)).child(name);
-    return probeHealth(place, mount.id, { timeoutMs }).catch((error: unknown) => {
-      // It has gone, or is closed to us. Either way it is not known to be ailing.
-      if (error instanceof Error && 'syscall' in error) return undefined;
-      throw error;
-    });
+    return probeHealth(placeOfMount(top, mount), mount.id, { timeoutMs }).catch(
+      (error: unknown) => {
+        // It has gone, or is closed to us. Either way it is not known to be ailing.
+        if (error instanceof Error && 'syscall' in error) return undefined;
+        throw error;
+      },
+    );
   };
   // Binds of one directory share a fate, and a hundred pods may have the same dead share.
   const probeBinds = async (binds: MountEntry[]): Promise<void> => {

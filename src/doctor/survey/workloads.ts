@@ -4,16 +4,10 @@ import { scanNamespaces, type View } from '../../mount/holders/scan.js';
 import { below, isWithin } from '../../mount/paths.js';
 import { deviceOf, pathInFilesystem, type MountEntry } from '../../mount/table/entry.js';
 import type { MountTable } from '../../mount/table/mount-table.js';
+import { namesIn } from '../../teardown/pod-directory.js';
 import { groupBy } from '../collections.js';
-import {
-  findKubelets,
-  isKubelet,
-  listProcesses,
-  type Kubelet,
-  type Process,
-} from '../kubelet-process.js';
+import { findKubelets, listProcesses, type Kubelet, type Process } from '../kubelet-process.js';
 import { uidOfPath, type KubeletRoot } from '../kubelet-root.js';
-import { statIfThere } from './directories.js';
 import { hostOf } from './mounts.js';
 
 export interface PodProcess {
@@ -29,6 +23,8 @@ export interface Workloads {
 }
 
 const RUNTIME_COMMAND = /^(containerd|crio|dockerd|conmon)/;
+/** These outlast the kubelet, and tell a root that it has run on from a copy of pods/. */
+const MADE_BY_KUBELET = new Set(['pod-resources', 'plugins_registry', 'cpu_manager_state']);
 const VOLUME_MOUNT_POINT =
   /\/pods\/[^/]+\/(volume(s|Devices)\/[^/]+\/[^/]+(\/mount)?|volume-subpaths(\/[^/]+){3})$/;
 
@@ -71,9 +67,8 @@ function matchViews(root: KubeletRoot, table: MountTable, host: MountEntry | und
 
 /** In a container without the host's pids, every pod would seem to have stopped. */
 async function isOutsideNode(root: KubeletRoot, processes: Process[]): Promise<boolean> {
-  if (processes.some((each) => isKubelet(each) || RUNTIME_COMMAND.test(each.command))) return false;
-  const [socket] = await root.place.run([statIfThere('pod-resources/kubelet.sock')]);
-  return socket !== null;
+  if (processes.some(({ command }) => RUNTIME_COMMAND.test(command))) return false;
+  return (await namesIn(root.place)).some((name) => MADE_BY_KUBELET.has(name));
 }
 
 export async function surveyWorkloads(root: KubeletRoot): Promise<Workloads> {
@@ -100,11 +95,11 @@ export async function surveyWorkloads(root: KubeletRoot): Promise<Workloads> {
     for (const uid of podsOf(view, first?.podUid)) add(uid, view.pid, first?.command ?? 'unknown');
   }
 
+  const [kubelet] = await findKubelets(namespace, processes, root.place.path);
   let doubt: string | undefined;
   if (!scan.hasReadAll) doubt = 'some processes could not be read. Run as root, or privileged';
-  else if (!scan.seesAllPids && (await isOutsideNode(root, processes))) {
+  else if (!scan.seesAllPids && !kubelet && (await isOutsideNode(root, processes))) {
     doubt = "the node's processes can't be seen from this pid namespace. Run with hostPID";
   }
-  const [kubelet] = await findKubelets(namespace, processes, root.place.path);
   return { byPod, kubelet, doubt };
 }
