@@ -29,8 +29,7 @@ export const FILESYSTEMS = [...MKFS_OPTIONS.keys()];
 const MIN_BYTES = 2 ** 16;
 
 function refusal(candidate: Candidate, reason: string, why: string): VolumeError {
-  const message = `${nameOf(candidate)} is neither mounted nor formatted: ${why}`;
-  return failure(reason, message);
+  return failure(reason, `${nameOf(candidate)} is neither mounted nor formatted: ${why}`);
 }
 
 /** What blkid recognizes. Nothing is no proof of a blank disk: it says that of a failed read too. */

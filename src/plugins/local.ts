@@ -1,8 +1,8 @@
 import type { LocalSource } from '../spec/objects.js';
 import { setUpDeviceVolume } from '../volume/bind-device.js';
 import { ensureBind } from '../volume/ensure-mount.js';
-import { applyFsGroupUnlessShared } from '../volume/fs-group.js';
 import type { VolumePlugin } from '../volume/plugin.js';
+import { applyFsGroupUnlessShared } from '../volume/shared-fs-group.js';
 import { directoryAt, LOCAL_PLUGIN, lookAtPath } from './local-path.js';
 
 export const local: VolumePlugin<LocalSource> = {

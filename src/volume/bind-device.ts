@@ -4,8 +4,8 @@ import { hasCode } from '../mount/errors.js';
 import { locate } from '../mount/steps.js';
 import { VolumeError } from '../spec/volume-error.js';
 import { ensureBind, ensureBindAt } from './ensure-mount.js';
-import { applyFsGroupUnlessShared } from './fs-group.js';
 import type { SetUpContext, SetUpResult } from './plugin.js';
+import { applyFsGroupUnlessShared } from './shared-fs-group.js';
 import type { VolumeSite } from './volume-site.js';
 
 async function bindNode(site: VolumeSite, { source }: StagedDevice): Promise<void> {
