@@ -1,7 +1,7 @@
 import { createRequire } from 'node:module';
 import { Command, CommanderError } from 'commander';
-import type { Definition } from './define.js';
-import { examples } from './define.js';
+import { whenLogIsWritten } from '../service/log-output.js';
+import { examples, type Definition } from './define.js';
 import { defineClients } from './define-clients.js';
 import { defineDoctor } from './define-doctor.js';
 import { defineMountCommands } from './define-mounts.js';
@@ -46,5 +46,7 @@ export async function runProgram(words: string[]): Promise<number> {
   } catch (error) {
     if (!(error instanceof CommanderError)) throw error;
     return error.exitCode === 0 ? EXIT.done : EXIT.badInput;
+  } finally {
+    await whenLogIsWritten();
   }
 }

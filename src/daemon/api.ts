@@ -10,6 +10,7 @@ import { objectKey, refOf, type KubeObject, type ObjectRef } from '../spec/objec
 import { validateRefs } from '../spec/validate.js';
 import type { Catalog } from './catalog.js';
 import type { EventLog } from './event-log.js';
+import { labelOf } from './object-names.js';
 import { parse } from './parse.js';
 import { ApiError, type ChangeReport } from './protocol.js';
 import { withBody } from './request-body.js';
@@ -36,7 +37,7 @@ const MAX_TIMER_MS = 2 ** 31 - 1;
 
 const badRequest = (message: string): ApiError => new ApiError(400, 'BadRequest', message);
 const notFound = (ref: ObjectRef): ApiError =>
-  new ApiError(404, 'NotFound', `${objectKey(ref).replace('/', ' ')} is not found`);
+  new ApiError(404, 'NotFound', `${labelOf(ref)} is not found`);
 
 function oneRef(
   kind: string | undefined,

@@ -1,11 +1,14 @@
 /** The objects that were applied through the API, one record each. */
-import { createHash, randomBytes } from 'node:crypto';
+import { createHash } from 'node:crypto';
+import { isDeepStrictEqual } from 'node:util';
 import { ignoring, messageOf } from '../mount/errors.js';
 import type { Place } from '../mount/place.js';
 import * as steps from '../mount/steps.js';
 import { objectKey, refOf, type KubeObject, type ObjectRef } from '../spec/objects.js';
 import { validateObjects } from '../spec/validate.js';
 import { encodeRecord, isTemporaryName, readRecord, type RecordFormat } from '../store/record.js';
+import { Draft, unlinkIfThere } from './draft.js';
+import { keyOf } from './object-names.js';
 import { SecretSpace } from './secret-space.js';
 
 const OBJECTS = 'applied/objects';
@@ -41,40 +44,6 @@ async function readApplied(file: Place): Promise<Applied | undefined> {
   return { object, document: record.document };
 }
 
-/** Records that are written in full, and not yet in place. */
-class Draft {
-  readonly #directory: Place;
-  readonly #files: { temporary: string; name: string; bytes: Buffer }[];
-
-  constructor(directory: Place, records: readonly Applied[]) {
-    this.#directory = directory;
-    const suffix = `.${randomBytes(4).toString('hex')}.tmp`;
-    this.#files = records.map(({ object, document }) => {
-      const name = fileNameOf(refOf(object));
-      return { name, temporary: name + suffix, bytes: encodeRecord(FORMAT, { document }) };
-    });
-  }
-
-  async write(): Promise<void> {
-    const options = { mode: 0o600, durable: true };
-    await this.#directory.run(
-      this.#files.map(({ temporary, bytes }) => steps.writeFile(temporary, bytes, options)),
-    );
-  }
-
-  async commit(): Promise<void> {
-    const renames = this.#files.map(({ temporary, name }) => steps.rename(temporary, name));
-    await this.#directory.run([...renames, steps.sync()]);
-  }
-
-  async discard(): Promise<void> {
-    const unlinks = this.#files.map(({ temporary }) =>
-      steps.tolerating(steps.unlink(temporary), 'ENOENT'),
-    );
-    await this.#directory.run(unlinks).catch(() => undefined);
-  }
-}
-
 /** Of a Secret, the disk gets only the name, so that its loss in a reboot can be explained. */
 function forDisk(applied: Applied): Applied {
   const { kind, metadata } = applied.object;
@@ -92,6 +61,8 @@ export class AppliedStore {
   readonly #lostSecrets = new Map<string, ObjectRef>();
   /** What is wrong with each, by file name. */
   readonly #damaged = new Map<string, string>();
+  /** Keys whose records may not be what we hold, because a change failed half way. */
+  readonly #unsure = new Set<string>();
   #hasDirectory = false;
 
   static async open(root: Place): Promise<AppliedStore> {
@@ -121,19 +92,32 @@ export class AppliedStore {
   /** Whether there is a record of it, even one that can't be used. */
   has(ref: ObjectRef): boolean {
     const key = objectKey(ref);
-    if (this.#objects.has(key) || this.#lostSecrets.has(key)) return true;
+    if (this.#objects.has(key) || this.#lostSecrets.has(key) || this.#unsure.has(key)) return true;
     return this.#damaged.size > 0 && this.#damaged.has(fileNameOf(ref));
   }
 
-  /** Every record is written before the first is put in place, so a full disk changes nothing. */
+  /** Whether just this is certain to be on disk. */
+  holds(object: KubeObject): boolean {
+    const key = keyOf(object);
+    return !this.#unsure.has(key) && isDeepStrictEqual(this.#objects.get(key), object);
+  }
+
+  /** All that needs space comes before the first record is replaced, so a full disk changes nothing. */
   async put(records: readonly Applied[]): Promise<void> {
     if (records.length === 0) return;
     await this.#makeDirectory();
-    const secrets = records.filter(({ object }) => object.kind === 'Secret');
-    const drafts = [new Draft(this.#directory, records.map(forDisk))];
+    const fileOf = ({ object, document }: Applied) => ({
+      name: fileNameOf(refOf(object)),
+      bytes: encodeRecord(FORMAT, { document }),
+      isNew: !this.has(refOf(object)),
+    });
+    const secrets = records.filter(({ object }) => object.kind === 'Secret').map(fileOf);
+    const drafts = [new Draft(this.#directory, records.map(forDisk).map(fileOf))];
     if (secrets.length > 0) drafts.unshift(new Draft(await this.#secrets.ensure(), secrets));
     try {
       for (const draft of drafts) await draft.write();
+      for (const { object } of records) this.#unsure.add(keyOf(object));
+      for (const draft of drafts) await draft.addNew();
       for (const draft of drafts) await draft.commit();
     } catch (error) {
       for (const draft of drafts) await draft.discard();
@@ -142,14 +126,15 @@ export class AppliedStore {
     }
     for (const { object } of records) {
       this.#forget(refOf(object));
-      this.#objects.set(objectKey(refOf(object)), object);
+      this.#objects.set(keyOf(object), object);
     }
   }
 
   /** It needs no free space. */
   async remove(refs: readonly ObjectRef[]): Promise<void> {
     if (refs.length === 0) return;
-    const unlink = (ref: ObjectRef) => steps.tolerating(steps.unlink(fileNameOf(ref)), 'ENOENT');
+    for (const ref of refs) this.#unsure.add(objectKey(ref));
+    const unlink = (ref: ObjectRef) => unlinkIfThere(fileNameOf(ref));
     const secrets = refs.filter(({ kind }) => kind === 'Secret');
     if (secrets.length > 0) await (await this.#secrets.find())?.run(secrets.map(unlink));
     await this.#directory.run([...refs.map(unlink), steps.sync()]).catch(ignoring('ENOENT'));
@@ -161,6 +146,7 @@ export class AppliedStore {
   #forget(ref: ObjectRef): void {
     this.#objects.delete(objectKey(ref));
     this.#lostSecrets.delete(objectKey(ref));
+    this.#unsure.delete(objectKey(ref));
     this.#damaged.delete(fileNameOf(ref));
   }
 
@@ -182,13 +168,12 @@ export class AppliedStore {
     }
 
     // What a write that was killed has left. None of it was acknowledged.
-    const unlink = (name: string) => steps.tolerating(steps.unlink(name), 'ENOENT');
     const debris = names.filter(isTemporaryName);
-    if (debris.length > 0) await this.#directory.run(debris.map(unlink));
+    if (debris.length > 0) await this.#directory.run(debris.map(unlinkIfThere));
     if (!secrets) return;
     const recorded = new Set(records);
     const [inMemory] = await secrets.run([steps.list()]);
-    await secrets.run(inMemory.filter((name) => !recorded.has(name)).map(unlink));
+    await secrets.run(inMemory.filter((name) => !recorded.has(name)).map(unlinkIfThere));
   }
 
   async #loadOne(name: string, secrets: Place | undefined): Promise<void> {
@@ -201,7 +186,7 @@ export class AppliedStore {
         applied = secrets && (await readApplied(file));
         if (!applied) this.#lostSecrets.set(objectKey(ref), ref);
       }
-      if (applied) this.#objects.set(objectKey(refOf(applied.object)), applied.object);
+      if (applied) this.#objects.set(keyOf(applied.object), applied.object);
     } catch (error) {
       const why = messageOf(error);
       this.#damaged.set(

@@ -1,18 +1,18 @@
 /** Desired state from its two sources. Each object belongs to the folder or to the API. */
-import { isDeepStrictEqual } from 'node:util';
 import type { Engine } from '../manager/engine.js';
 import type { PodStatus } from '../manager/status.js';
 import { hasCode, messageOf } from '../mount/errors.js';
 import { objectKey, refOf, type KubeObject, type ObjectRef } from '../spec/objects.js';
-import type { Applied, AppliedStore } from './applied-store.js';
+import { AppliedStore, type Applied } from './applied-store.js';
+import { isUncovered } from './folder-mount.js';
 import { planFolder } from './folder-plan.js';
 import type { Reading } from './folder-reader.js';
 import { WHY_LOST, explainLostSecrets } from './lost-secrets.js';
-import { hasUnclaimedPods, whyManifestsAreMissed } from './manifest-mark.js';
+import { ManifestMark } from './manifest-mark.js';
+import { keyOf, labelOf } from './object-names.js';
 import { ApiError, type DaemonStatus, type ObjectResult } from './protocol.js';
 
-const keyOf = (object: KubeObject): string => objectKey(refOf(object));
-const labelOf = (ref: ObjectRef): string => objectKey(ref).replace('/', ' ');
+type Change = [applied: readonly KubeObject[], removed: readonly ObjectRef[]];
 
 function storageError(error: unknown): never {
   if (!hasCode(error, 'ENOSPC', 'EDQUOT')) throw error;
@@ -26,21 +26,40 @@ function storageError(error: unknown): never {
 export class Catalog {
   readonly #engine: Engine;
   readonly #store: AppliedStore;
-  readonly #hasFolder: boolean;
+  readonly #mark: ManifestMark;
+  readonly #folder: string | undefined;
   readonly #fromFolder = new Map<string, KubeObject>();
   #folderProblems: readonly string[] = [];
   #skipped = new Set<string>();
-  #isFolderComplete = false;
+  #isFolderComplete: boolean;
   #hasStarted = false;
   #isComplete = false;
   #turn: Promise<unknown> = Promise.resolve();
   /** Something has been let go of, which the folder may be waiting for. */
   onReleased: (() => void) | undefined;
 
-  constructor(engine: Engine, store: AppliedStore, hasFolder: boolean) {
+  /** `folder` is the path of the manifests, if there are any. */
+  static async open(engine: Engine, folder: string | undefined): Promise<Catalog> {
+    const { place } = engine.root;
+    return new Catalog(
+      engine,
+      await AppliedStore.open(place),
+      await ManifestMark.open(place),
+      folder,
+    );
+  }
+
+  private constructor(
+    engine: Engine,
+    store: AppliedStore,
+    mark: ManifestMark,
+    folder: string | undefined,
+  ) {
     this.#engine = engine;
     this.#store = store;
-    this.#hasFolder = hasFolder;
+    this.#mark = mark;
+    this.#folder = folder;
+    this.#isFolderComplete = folder === undefined && !mark.origin;
     for (const message of store.damage)
       this.#warn(
         'DamagedRecord',
@@ -62,12 +81,9 @@ export class Catalog {
     return this.#isComplete;
   }
 
-  /** Hands the stored objects to the manager, if the folder's first reading has not done so. */
+  /** Hands the stored objects to the manager, if the folder's first reading has not. Comes before any apply or delete. */
   start(): Promise<void> {
-    return this.#inTurn(async () => {
-      await this.#change([], []);
-      await this.#removeOrphansOnceSure();
-    });
+    return this.#transact(() => Promise.resolve([[], []]));
   }
 
   status(): DaemonStatus {
@@ -86,65 +102,62 @@ export class Catalog {
     return this.#fromFolder.has(objectKey(ref)) ? 'folder' : 'api';
   }
 
+  /** Gives a function that says why the folder can't have an object. */
+  findClashes(): (object: KubeObject) => string | undefined {
+    const pods = [...this.#store.objects.values()].filter((object) => object.kind === 'Pod');
+    const byUid = new Map(pods.map((pod) => [pod.metadata.uid, pod]));
+    return (object) => {
+      if (this.#store.has(refOf(object))) {
+        return 'was also applied through the API, which keeps it until it is deleted there';
+      }
+      const owner = object.kind === 'Pod' ? byUid.get(object.metadata.uid) : undefined;
+      return owner && `has the uid of ${labelOf(owner)}, which was applied through the API`;
+    };
+  }
+
   /** Resolves once the objects are on disk. If one is refused, none is applied. */
   async apply(records: readonly Applied[]): Promise<ObjectResult[]> {
     const objects = records.map(({ object }) => object);
-    const { results, latched } = await this.#inTurn(async () => {
-      await this.#change([], []);
+    let results: ObjectResult[] = [];
+    await this.#transact(async () => {
       this.#refuseFolderObjects(objects.map(refOf));
       this.#engine.desired.check(objects, []);
-      const results = objects.map((object): ObjectResult => ({
-        ...refOf(object),
-        result: this.#effectOf(object),
-      }));
+      results = objects.map((object) => ({ ...refOf(object), result: this.#effectOf(object) }));
       // An unchanged object is not written, so that applying it again works on a full disk.
       const changed = records.filter((_, index) => results[index]?.result !== 'unchanged');
       await this.#store.put(changed).catch(storageError);
-      return { results, latched: this.#engine.change(objects) };
+      return [objects, []];
     });
-    await latched;
-    await this.#inTurn(() => this.#removeOrphansOnceSure());
     return results;
   }
 
   /** Resolves once the deletions would survive a crash. */
   async delete(refs: readonly ObjectRef[]): Promise<ObjectResult[]> {
-    const { results, latched } = await this.#inTurn(async () => {
-      await this.#change([], []);
+    let results: ObjectResult[] = [];
+    await this.#transact(async () => {
       this.#refuseFolderObjects(refs);
-      const results = refs.map((ref): ObjectResult => {
+      results = refs.map((ref) => {
         const exists =
           this.#store.has(ref) || (ref.kind === 'Pod' && this.#engine.pods.uidsOf(ref).length > 0);
         return { ...ref, result: exists ? 'deleted' : 'absent' };
       });
       // The record goes first: after a crash in between, the pod is an orphan and still goes.
       await this.#store.remove(refs.filter((ref) => this.#store.has(ref)));
-      return { results, latched: this.#engine.change([], refs) };
+      return [[], refs];
     });
-    await latched;
     if (this.#folderProblems.length > 0) this.onReleased?.();
-    await this.#inTurn(() => this.#removeOrphansOnceSure());
     return results;
   }
 
-  async takeReading(reading: Reading, isStill: boolean): Promise<void> {
+  takeReading(reading: Reading, isStill: boolean): Promise<void> {
     const { reconciler, pods } = this.#engine;
-    const { latched } = await this.#inTurn(async () => {
+    return this.#transact(async () => {
       // Half of the objects, met by pods that are already there, could take a volume away.
-      if (!isStill && !this.#hasStarted && hasUnclaimedPods(this.#engine)) return {};
-      let uids: Map<string, KubeObject> | undefined;
-      const plan = planFolder(reading, {
+      if (!isStill && !this.#hasStarted && this.#hasUnclaimedPods()) return undefined;
+      const plan = planFolder(this.#doubtIfUnmounted(reading), {
         current: this.#fromFolder,
         isStill,
-        clashOf: (object) => {
-          if (this.#store.has(refOf(object)))
-            return 'was also applied through the API, which keeps it until it is deleted there';
-          const owner =
-            object.kind === 'Pod' && (uids ??= this.#storedPodsByUid()).get(object.metadata.uid);
-          return owner
-            ? `has the uid of ${labelOf(refOf(owner))}, which the API applied`
-            : undefined;
-        },
+        clashOf: this.findClashes(),
         isUnclaimed: ({ metadata }) =>
           [metadata.uid, ...pods.uidsOf(metadata)].some(
             (uid) => reconciler.phaseOf(uid) === 'recovered',
@@ -156,10 +169,21 @@ export class Catalog {
       this.#engine.desired.check(plan.applied, removed.map(objectKey));
       for (const ref of removed) this.#fromFolder.delete(objectKey(ref));
       for (const object of plan.applied) this.#fromFolder.set(keyOf(object), object);
+      if (this.#folder !== undefined && reading.files.length > 0 && this.#fromFolder.size > 0) {
+        await this.#mark.set({ path: this.#folder, mountPoint: reading.mount?.mountPoint ?? '/' });
+      } else if (plan.isComplete) await this.#mark.set(undefined);
       this.#isFolderComplete = plan.isComplete;
       // A pod that has just changed may have given up a uid that another waits for.
       if (plan.applied.length > 0 && plan.problems.length > 0) this.onReleased?.();
-      return { latched: this.#change(plan.applied, removed) };
+      return [plan.applied, removed];
+    });
+  }
+
+  /** Changes are decided one at a time. The next does not wait for this one's deletions. */
+  async #transact(decide: () => Promise<Change | undefined>): Promise<void> {
+    const { latched } = await this.#inTurn(async () => {
+      const change = await decide();
+      return { latched: change && this.#change(change) };
     });
     await latched;
     await this.#inTurn(() => this.#removeOrphansOnceSure());
@@ -172,10 +196,9 @@ export class Catalog {
   }
 
   /** The first change brings the stored objects, so that no pod sees one source without the other. */
-  async #change(applied: readonly KubeObject[], removed: readonly ObjectRef[]): Promise<void> {
+  async #change([applied, removed]: Change): Promise<void> {
     const all = this.#hasStarted ? applied : [...this.#store.objects.values(), ...applied];
-    const isPartial = this.#store.damage.length > 0 || (this.#hasFolder && !this.#isFolderComplete);
-    if (!this.#hasStarted && isPartial)
+    if (!this.#hasStarted && !this.#isAllRead())
       this.#engine.desired.doubtAbsences(this.#engine.reconciler.uids);
     this.#hasStarted = true;
     if (all.length + removed.length > 0) await this.#engine.change(all, removed);
@@ -183,12 +206,14 @@ export class Catalog {
 
   async #removeOrphansOnceSure(): Promise<void> {
     if (this.#isComplete || !this.#hasStarted) return;
-    if (!this.#hasFolder) {
-      const missed = await whyManifestsAreMissed(this.#engine);
-      this.#report(missed ? [missed] : []);
-      this.#isFolderComplete = missed === undefined;
+    const { origin } = this.#mark;
+    if (this.#folder === undefined && origin) {
+      const missed = `this root last ran with --manifests ${origin.path}. Give that again, or delete its pods by name`;
+      this.#isFolderComplete = !this.#hasUnclaimedPods();
+      this.#report(this.#isFolderComplete ? [] : [missed]);
+      if (this.#isFolderComplete) await this.#mark.set(undefined);
     }
-    if (!this.#isFolderComplete || this.#store.damage.length > 0) return;
+    if (!this.#isAllRead()) return;
     this.#isComplete = true;
     // Not awaited: one orphan's trouble must not hold up the next change.
     this.#engine
@@ -196,15 +221,28 @@ export class Catalog {
       .catch((error: unknown) => this.#warn('FailedOrphanRemoval', messageOf(error)));
   }
 
-  #effectOf(object: KubeObject): ObjectResult['result'] {
-    const stored = this.#store.objects.get(keyOf(object));
-    if (!stored) return 'created';
-    return isDeepStrictEqual(stored, object) ? 'unchanged' : 'configured';
+  #isAllRead(): boolean {
+    return this.#isFolderComplete && this.#store.damage.length === 0;
   }
 
-  #storedPodsByUid(): Map<string, KubeObject> {
-    const pods = [...this.#store.objects.values()].filter((object) => object.kind === 'Pod');
-    return new Map(pods.map((pod) => [pod.metadata.uid, pod]));
+  #hasUnclaimedPods(): boolean {
+    const { reconciler } = this.#engine;
+    return reconciler.uids.some((uid) => reconciler.phaseOf(uid) === 'recovered');
+  }
+
+  /** The reader sees an unmount while we run. This is for one from before. */
+  #doubtIfUnmounted(reading: Reading): Reading {
+    const former = this.#mark.origin?.mountPoint ?? '/';
+    if (reading.files.length > 0 || !reading.mount || !isUncovered(reading.mount, former)) {
+      return reading;
+    }
+    const problem = `the manifest folder is empty, and ${former} is no longer mounted. Mount it, or put a manifest there`;
+    return { ...reading, problem };
+  }
+
+  #effectOf(object: KubeObject): ObjectResult['result'] {
+    if (!this.#store.objects.has(keyOf(object))) return 'created';
+    return this.#store.holds(object) ? 'unchanged' : 'configured';
   }
 
   #refuseFolderObjects(refs: readonly ObjectRef[]): void {

@@ -7,15 +7,13 @@ import type { Logger } from '../service/logger.js';
 import { Metrics, addProcessMetrics } from '../service/metrics.js';
 import { whenAborted } from '../service/signals.js';
 import { answer } from './api.js';
-import { AppliedStore } from './applied-store.js';
 import { Catalog } from './catalog.js';
-import { EventLog } from './event-log.js';
+import { EventLog, tapEvents } from './event-log.js';
 import { FolderWatcher } from './folder-watcher.js';
 import { whyStalled } from './liveness.js';
-import { markManifests } from './manifest-mark.js';
 import { openEngine, type EngineSettings } from './open-engine.js';
 import { listenInRoot } from './socket.js';
-import { addVolumeMetrics, timeOperations } from './volume-metrics.js';
+import { addVolumeMetrics, countEvents, timeOperations } from './volume-metrics.js';
 
 export interface DaemonSettings extends EngineSettings {
   /** An absolute path, in our own mount namespace. */
@@ -52,18 +50,18 @@ export async function runDaemon(
   const { manifests, metricsAddress } = settings;
   const metrics = new Metrics();
   const events = new EventLog();
-  const engine = await openEngine(settings, logger, timeOperations(metrics));
+  const count = countEvents(metrics);
+  const tapped = tapEvents(logger, (event) => {
+    events.add(event);
+    count(event);
+  });
+  const engine = await openEngine(settings, tapped, timeOperations(metrics));
   const parts: { close(): void }[] = [];
   try {
     const noteActivity = releaseMemoryWhenQuiet(() => engine.reconciler.load().queued > 0);
     engine.subscribe(noteActivity);
-    engine.subscribe((event) => events.add(event));
     metrics.beforeScrape(noteActivity);
-    const catalog = new Catalog(
-      engine,
-      await AppliedStore.open(engine.root.place),
-      manifests !== undefined,
-    );
+    const catalog = await Catalog.open(engine, manifests);
     addProcessMetrics(metrics);
     addVolumeMetrics(metrics, engine, catalog);
     const probes: Probes = {
@@ -75,7 +73,6 @@ export async function runDaemon(
     if (tcp) parts.push(tcp);
 
     if (manifests !== undefined) {
-      await markManifests(engine, manifests);
       const folder = followFolder(manifests, engine, catalog);
       parts.push(folder);
       await Promise.race([folder.started, whenAborted(stop)]);

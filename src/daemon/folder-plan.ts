@@ -1,8 +1,9 @@
 /** From a reading of the folder to the changes that it justifies. Pure. */
 import { isDeepStrictEqual } from 'node:util';
-import { objectKey, refOf, type KubeObject, type Pod } from '../spec/objects.js';
+import type { KubeObject, Pod } from '../spec/objects.js';
 import { allContainers } from '../volume/pod-fields.js';
 import type { FileState, Reading } from './folder-reader.js';
+import { keyOf, labelOf } from './object-names.js';
 
 export interface Situation {
   /** What the folder has in desired state now, by key. */
@@ -28,8 +29,6 @@ interface Definition {
   file: FileState;
 }
 
-const keyOf = (object: KubeObject): string => objectKey(refOf(object));
-const labelOf = (object: KubeObject): string => keyOf(object).replace('/', ' ');
 const isStorage = ({ kind }: KubeObject): boolean => kind.startsWith('PersistentVolume');
 
 /** Whether going from one to the other removes no volume, subPath or file. */
@@ -106,8 +105,10 @@ export function planFolder(reading: Reading, situation: Situation): Plan {
 
   const changed: KubeObject[] = [];
   for (const [key, { object, file }] of wanted) {
+    // A broken file only holds its objects: what it last said may have been its first half.
+    if (disputed.has(key) || file.problem !== undefined) continue;
     // Applying a pod again would revive a volume that was reported lost.
-    if (disputed.has(key) || isDeepStrictEqual(current.get(key), object)) continue;
+    if (isDeepStrictEqual(current.get(key), object)) continue;
     const holder = object.kind === 'Pod' ? heldUids.get(object.metadata.uid) : undefined;
     const clash =
       holder && holder !== key
@@ -117,7 +118,7 @@ export function planFolder(reading: Reading, situation: Situation): Plan {
     else changed.push(object);
   }
   if (isStill) {
-    return { applied: changed, removed, problems, isComplete: broken.length + disputed.size === 0 };
+    return { applied: changed, removed, problems, isComplete: problems.length === 0 };
   }
 
   // A new pod must not be given a disk by a volume or a claim that is about to change.

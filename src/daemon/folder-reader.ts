@@ -4,15 +4,17 @@ import { stat } from 'node:fs/promises';
 import { hasCode, messageOf } from '../mount/errors.js';
 import { Namespace } from '../mount/namespace.js';
 import { Place } from '../mount/place.js';
-import { resolvePath } from '../mount/queries.js';
 import { usage } from '../mount/steps.js';
+import { ManifestError } from '../spec/errors.js';
 import { listManifestFiles, readManifestBytes } from '../spec/manifest-files.js';
 import type { KubeObject } from '../spec/objects.js';
+import { findFolderMount, isUncovered, type FolderMount } from './folder-mount.js';
+import { keyOf } from './object-names.js';
 import { parse } from './parse.js';
 
 export interface FileState {
   path: string;
-  /** The last good ones. Undefined if it has not been good since the daemon started. */
+  /** If it has a problem, those that it held before. Undefined if it has never been good. */
   objects: readonly KubeObject[] | undefined;
   skipped: readonly string[];
   /** Why it can't be used now. */
@@ -25,9 +27,16 @@ export interface Reading {
   files: readonly FileState[];
   /** Why the folder itself can't be read. `files` is then empty, and means nothing. */
   problem?: string;
+  mount?: FolderMount | undefined;
   /** When anything in it last changed, by the filesystem's clock. */
   changedAt: number;
 }
+
+export const unreadable = (why: string): Reading => ({
+  files: [],
+  problem: `the manifests can't be read: ${why}`,
+  changedAt: 0,
+});
 
 interface Known {
   state: FileState;
@@ -44,7 +53,9 @@ const ANSWER_MS = 2000;
 export class FolderReader {
   readonly #path: string;
   #known = new Map<string, Known>();
-  #wasMountPoint = false;
+  /** All that each file has defined since the folder was last still: its latest may be half of it. */
+  #held = new Map<string, readonly KubeObject[] | undefined>();
+  #mountPoint = '/';
   #isAsking = false;
 
   constructor(path: string) {
@@ -68,7 +79,11 @@ export class FolderReader {
   async read(): Promise<Reading> {
     try {
       const folder = await stat(this.#path);
-      await this.#refuseIfUnmounted();
+      const mount = await findFolderMount(this.#path);
+      if (isUncovered(mount, this.#mountPoint)) {
+        return unreadable(`${this.#mountPoint} is no longer mounted`);
+      }
+      this.#mountPoint = mount.mountPoint;
       const paths = folder.isDirectory() ? await listManifestFiles(this.#path) : [this.#path];
       const known = new Map<string, Known>();
       for (const path of paths) known.set(path, await this.#readFile(path));
@@ -78,26 +93,21 @@ export class FolderReader {
         (last, file) => Math.max(last, file.changedAt),
         folder.ctimeMs,
       );
-      return { files: files.map(({ state }) => state), changedAt };
+      return { files: files.map(({ state }) => state), mount, changedAt };
     } catch (error) {
-      return {
-        files: [],
-        problem: `the manifests can't be read: ${messageOf(error)}`,
-        changedAt: 0,
-      };
+      return unreadable(messageOf(error));
     }
   }
 
-  /** An unmount leaves an empty directory, which is not a wish for no pods. */
-  async #refuseIfUnmounted(): Promise<void> {
-    const found = await resolvePath(Namespace.own, this.#path);
-    if (found?.isMountPoint) this.#wasMountPoint = true;
-    else if (this.#wasMountPoint) throw new Error(`${this.#path} is no longer mounted`);
+  /** The last reading was of a still folder, so its good files were whole. */
+  noteStill(): void {
+    this.#held = new Map([...this.#known].map(([path, { state }]) => [path, state.objects]));
   }
 
   async #readFile(path: string): Promise<Known> {
     const before = this.#known.get(path);
-    const lastGood = { path, objects: before?.state.objects, skipped: [] };
+    const held = this.#held.get(path);
+    const lastGood = { path, objects: held, skipped: [] };
     const stats = await stat(path).catch(() => undefined);
     const changedAt = stats?.ctimeMs ?? 0;
     const isSettled = stats && Date.now() - changedAt > SETTLED_MS;
@@ -113,12 +123,17 @@ export class FolderReader {
     const hash = createHash('sha256').update(bytes).digest('base64');
     if (hash === before?.hash) return { ...before, stamp, changedAt };
     try {
-      const { objects, skipped } = await parse(bytes, path);
-      const state = { path, objects: objects.map(({ object }) => object), skipped };
-      return { state, hash, stamp, changedAt };
+      const parsed = await parse(bytes, path);
+      const objects = parsed.objects.map(({ object }) => object);
+      const all = new Map([...(held ?? []), ...objects].map((each) => [keyOf(each), each]));
+      this.#held.set(path, [...all.values()]);
+      return { state: { path, objects, skipped: parsed.skipped }, hash, stamp, changedAt };
     } catch (error) {
+      const state = { ...lastGood, problem: messageOf(error) };
+      // Anything else, such as a thread that can't be started, may pass.
+      if (!(error instanceof ManifestError)) return { state, changedAt };
       const words = new Set(new TextDecoder().decode(bytes).match(/[-\w.]+/g));
-      return { state: { ...lastGood, problem: messageOf(error), words }, hash, stamp, changedAt };
+      return { state: { ...state, words }, hash, stamp, changedAt };
     }
   }
 }

@@ -2,7 +2,7 @@
 import { messageOf } from '../mount/errors.js';
 import { Namespace } from '../mount/namespace.js';
 import { isWithin } from '../mount/paths.js';
-import { FolderReader, type Reading } from './folder-reader.js';
+import { FolderReader, unreadable, type Reading } from './folder-reader.js';
 import { PathWatch } from './path-watch.js';
 
 /** Editors save by truncating or by renaming, so for a moment a file is short or absent. */
@@ -11,6 +11,9 @@ const STILL_MS = 1000;
 const GATHER_MS = 10;
 /** Only while something can't be read or watched, since no event may tell when it can. */
 const RETRY_MS = 5000;
+const SLOW_MS = 5000;
+const TOO_SLOW =
+  'the manifests are still being read after 5 s: a file is very large, or on a filesystem that hangs';
 
 export interface FolderListener {
   onReading(reading: Reading, isStill: boolean): Promise<void>;
@@ -78,7 +81,9 @@ export class FolderWatcher {
     this.#isReading = true;
     while (this.#isDue && !this.#isClosed) {
       this.#isDue = false;
+      const slow = setTimeout(() => this.#listener.onTrouble(TOO_SLOW), SLOW_MS);
       await this.#read().catch((error: unknown) => this.#retry(messageOf(error)));
+      clearTimeout(slow);
     }
     this.#isReading = false;
   }
@@ -86,8 +91,8 @@ export class FolderWatcher {
   async #read(): Promise<void> {
     if (!(await this.#reader.isAnswering())) {
       this.#readIn(RETRY_MS);
-      const problem = `the manifests can't be read: the filesystem of ${this.#path} does not answer`;
-      return this.#listener.onReading({ files: [], problem, changedAt: 0 }, true);
+      const reading = unreadable(`the filesystem of ${this.#path} does not answer`);
+      return this.#listener.onReading(reading, true);
     }
     const startedAt = performance.now();
     const startedAtWallTime = Date.now();
@@ -107,6 +112,7 @@ export class FolderWatcher {
     if (this.#isClosed) return;
 
     const isStill = startedAt - this.#changedAt >= STILL_MS;
+    if (isStill && !reading.problem) this.#reader.noteStill();
     if (!isStill)
       this.#readIn(Math.max(GATHER_MS, this.#changedAt + STILL_MS + 1 - performance.now()));
     const isUnread =

@@ -1,37 +1,52 @@
-/** Remembers that a root has pods from manifests, so that a forgotten flag does not remove them. */
-import type { Engine } from '../manager/engine.js';
+import type { Place } from '../mount/place.js';
 import { readRecord, removeRecord, writeRecord, type RecordFormat } from '../store/record.js';
 
 const MARK = 'mountwarden-manifests.json';
 
-const FORMAT: RecordFormat<{ path: string }> = {
+interface Origin {
+  path: string;
+  mountPoint: string;
+}
+
+const FORMAT: RecordFormat<Origin> = {
   version: 1,
-  parse: ({ path }) => ({ path: String(path) }),
+  parse: ({ path, mountPoint }) => ({ path: String(path), mountPoint: String(mountPoint) }),
 };
 
-export async function markManifests({ root }: Engine, path: string): Promise<void> {
-  const file = root.place.child(MARK);
-  if ((await readRecord(FORMAT, file).catch(() => undefined))?.path === path) return;
-  // A full disk must not stop the teardown that would free it.
-  await writeRecord(FORMAT, file, { path }).catch(() => undefined);
-}
+/** A damaged mark still says that there were manifests. */
+const UNKNOWN: Origin = { path: 'PATH', mountPoint: '/' };
 
-export const unmarkManifests = ({ root }: Engine): Promise<void> =>
-  removeRecord(root.place.child(MARK));
+/**
+ * Remembers where a root's manifests were, so that neither a forgotten flag nor a disk that is not
+ * mounted yet removes their pods.
+ */
+export class ManifestMark {
+  readonly #file: Place;
+  #origin: Origin | undefined;
 
-export function hasUnclaimedPods({ reconciler }: Engine): boolean {
-  return reconciler.uids.some((uid) => reconciler.phaseOf(uid) === 'recovered');
-}
-
-/** For a run with no manifests: says why unclaimed pods may not be orphans, if that is so. */
-export async function whyManifestsAreMissed(engine: Engine): Promise<string | undefined> {
-  const mark = await readRecord(FORMAT, engine.root.place.child(MARK)).catch(() => ({
-    path: 'PATH',
-  }));
-  if (!mark) return undefined;
-  if (hasUnclaimedPods(engine)) {
-    return `this root last ran with --manifests ${mark.path}. Give that again, or delete its pods by name`;
+  static async open(root: Place): Promise<ManifestMark> {
+    const file = root.child(MARK);
+    return new ManifestMark(file, await readRecord(FORMAT, file).catch(() => UNKNOWN));
   }
-  await unmarkManifests(engine);
-  return undefined;
+
+  private constructor(file: Place, origin: Origin | undefined) {
+    this.#file = file;
+    this.#origin = origin;
+  }
+
+  get origin(): Origin | undefined {
+    return this.#origin;
+  }
+
+  async set(origin: Origin | undefined): Promise<void> {
+    if (origin?.path === this.#origin?.path && origin?.mountPoint === this.#origin?.mountPoint) {
+      return;
+    }
+    try {
+      await (origin ? writeRecord(FORMAT, this.#file, origin) : removeRecord(this.#file));
+      this.#origin = origin;
+    } catch {
+      // A full disk must not stop the teardown that would free it. The next reading tries again.
+    }
+  }
 }

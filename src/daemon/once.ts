@@ -2,10 +2,11 @@ import type { Engine } from '../manager/engine.js';
 import { WaitError } from '../manager/waiters.js';
 import type { WaitOptions } from '../mount/namespace.js';
 import { ManifestError } from '../spec/errors.js';
-import { objectKey, refOf, type KubeObject } from '../spec/objects.js';
-import { AppliedStore } from './applied-store.js';
-import { explainLostSecrets } from './lost-secrets.js';
-import { markManifests, unmarkManifests, whyManifestsAreMissed } from './manifest-mark.js';
+import { listManifestFiles } from '../spec/manifest-files.js';
+import type { KubeObject } from '../spec/objects.js';
+import { Catalog } from './catalog.js';
+import { findFolderMount } from './folder-mount.js';
+import { labelOf } from './object-names.js';
 import type { DaemonStatus } from './protocol.js';
 
 export interface Outcome {
@@ -14,38 +15,35 @@ export interface Outcome {
   status: DaemonStatus;
 }
 
+interface Manifests {
+  /** Absolute, or `-`. */
+  path: string;
+  objects: readonly KubeObject[];
+}
+
+async function takeManifests(catalog: Catalog, { path, objects }: Manifests): Promise<void> {
+  const clashOf = catalog.findClashes();
+  const clashes = objects.flatMap((object) => {
+    const cause = clashOf(object);
+    return cause ? { file: path, object: labelOf(object), cause } : [];
+  });
+  if (clashes.length > 0) throw new ManifestError(clashes);
+
+  // A pipe is on no mount, and only a folder can be listed.
+  const mount = path === '-' ? undefined : await findFolderMount(path).catch(() => undefined);
+  const names = mount && (await listManifestFiles(path).catch(() => undefined));
+  const files = objects.length === 0 && names?.length === 0 ? [] : [{ path, objects, skipped: [] }];
+  await catalog.takeReading({ files, mount, changedAt: 0 }, true);
+}
+
 /** Converges to the manifests, together with whatever was applied through the API. */
 export async function convergeOnce(
   engine: Engine,
-  manifests: { path: string; objects: readonly KubeObject[] } | undefined,
+  manifests: Manifests | undefined,
   wait: WaitOptions,
 ): Promise<Outcome> {
-  const store = await AppliedStore.open(engine.root.place);
-  const objects = manifests?.objects ?? [];
-  const storedUids = new Set(
-    [...store.objects.values()].flatMap((each) => (each.kind === 'Pod' ? each.metadata.uid : [])),
-  );
-  const clashes = objects
-    .filter(
-      (each) =>
-        store.has(refOf(each)) || (each.kind === 'Pod' && storedUids.has(each.metadata.uid)),
-    )
-    .map((each) => ({
-      file: manifests?.path,
-      object: objectKey(refOf(each)).replace('/', ' '),
-      cause: 'clashes with an object that was applied through the API',
-    }));
-  if (clashes.length > 0) throw new ManifestError(clashes);
-
-  if (manifests && objects.length > 0) await markManifests(engine, manifests.path);
-  if (store.damage.length > 0) engine.desired.doubtAbsences(engine.reconciler.uids);
-  await engine.change([...store.objects.values(), ...objects]);
-  const missed = manifests ? undefined : await whyManifestsAreMissed(engine);
-  const problems = [...store.damage, ...(missed ? [missed] : [])];
-  if (problems.length === 0) {
-    await engine.removeOrphans();
-    if (objects.length === 0) await unmarkManifests(engine);
-  }
+  const catalog = await Catalog.open(engine, manifests?.path);
+  await (manifests ? takeManifests(catalog, manifests) : catalog.start());
 
   let end: Outcome['end'];
   try {
@@ -55,7 +53,5 @@ export async function convergeOnce(
     if (!wait.signal?.aborted && !(error instanceof WaitError)) throw error;
     end = wait.signal?.aborted ? 'stopped' : 'timeout';
   }
-  const { pods, devices } = engine.status();
-  const explained = pods.map((pod) => explainLostSecrets(pod, store.lostSecrets));
-  return { end, status: { pods: explained, devices, problems, isComplete: problems.length === 0 } };
+  return { end, status: catalog.status() };
 }

@@ -8,6 +8,8 @@ import { refuseContainerSource } from './container-sources.js';
 import { explainIsolation, hasPeers, whyIsolated } from './propagation.js';
 import { findSurroundings } from './surroundings.js';
 
+export type EngineLogger = Pick<Logger, 'debug' | 'info' | 'warn'>;
+
 export interface EngineSettings {
   root: string;
   mountNamespace?: string | undefined;
@@ -34,7 +36,7 @@ function refusingContainerSources(
 /** Opens the root for `run`, having checked that its mounts will be where they are expected. */
 export async function openEngine(
   settings: EngineSettings,
-  logger: Logger,
+  logger: EngineLogger,
   timing?: Interceptor,
 ): Promise<Engine> {
   const { root, mountNamespace, allowNonRoot, concurrency, hostPropagation } = settings;

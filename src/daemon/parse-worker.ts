@@ -3,6 +3,9 @@ import { ManifestError } from '../spec/errors.js';
 import { parseManifest } from '../spec/manifest-text.js';
 import type { WorkerAnswer } from './parse.js';
 
+// The YAML parser reads a variable for every token, which a plain object makes far cheaper.
+process.env = { ...process.env };
+
 function answer({ bytes, name }: { bytes: Uint8Array; name: string }): WorkerAnswer {
   try {
     const { documents, skipped } = parseManifest(bytes, name);

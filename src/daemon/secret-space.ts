@@ -1,4 +1,4 @@
-import { hasCode } from '../mount/errors.js';
+import { hasCode, ignoring } from '../mount/errors.js';
 import { isWithheld } from '../mount/handle.js';
 import type { Place } from '../mount/place.js';
 import * as steps from '../mount/steps.js';
@@ -38,10 +38,7 @@ export class SecretSpace {
 
   async #mountId(): Promise<number | undefined> {
     const { parent, name, namespace, path } = this.#mountPoint;
-    const [top] = await parent.run([steps.locate(name)]).catch((error: unknown) => {
-      if (hasCode(error, 'ENOENT')) return [undefined];
-      throw error;
-    });
+    const [top] = (await parent.run([steps.locate(name)]).catch(ignoring('ENOENT'))) ?? [];
     if (!top?.isMountPoint) return undefined;
     const entry = (await namespace.index.current()).byId(top.mountId);
     if (entry?.type === 'tmpfs' && entry.source === SOURCE) return top.mountId;

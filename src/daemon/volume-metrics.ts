@@ -1,7 +1,7 @@
 /** The daemon's metrics. Those that mean what one of the kubelet's does have its name. */
 import type { Engine } from '../manager/engine.js';
 import type { Interceptor, Operation } from '../manager/intercept.js';
-import type { Status } from '../manager/status.js';
+import type { Status, VolumeEvent } from '../manager/status.js';
 import type { Metrics, Sample } from '../service/metrics.js';
 import type { Catalog } from './catalog.js';
 import { addUsageMetrics } from './usage-metrics.js';
@@ -40,6 +40,22 @@ export function timeOperations(metrics: Metrics): Interceptor {
         (performance.now() - startedAt) / 1000,
       );
     }
+  };
+}
+
+export function countEvents(metrics: Metrics): (event: VolumeEvent) => void {
+  const countDetach = metrics.counter({
+    name: 'mountwarden_lazy_detaches_total',
+    help: 'Mounts that were detached lazily.',
+  });
+  const countWarning = metrics.counter({
+    name: 'mountwarden_warnings_total',
+    help: 'Warning events.',
+    labelNames: ['reason'],
+  });
+  return ({ type, reason }) => {
+    if (reason === 'LazilyDetached') countDetach();
+    if (type === 'Warning') countWarning({ reason });
   };
 }
 
@@ -124,18 +140,5 @@ export function addVolumeMetrics(metrics: Metrics, engine: Engine, catalog: Cata
     {},
     engine.status().pods.reduce((count, { volumes }) => count + volumes.length, 0),
   );
-  const countDetach = metrics.counter({
-    name: 'mountwarden_lazy_detaches_total',
-    help: 'Mounts that were detached lazily.',
-  });
-  const countWarning = metrics.counter({
-    name: 'mountwarden_warnings_total',
-    help: 'Warning events.',
-    labelNames: ['reason'],
-  });
-  engine.subscribe(({ type, reason }) => {
-    if (reason === 'LazilyDetached') countDetach();
-    if (type === 'Warning') countWarning({ reason });
-  });
   addUsageMetrics(metrics, engine);
 }

@@ -1,5 +1,6 @@
 import { isatty } from 'node:tty';
-import { destination, pino, stdTimeFunctions, type Logger } from 'pino';
+import { pino, stdTimeFunctions, type Logger } from 'pino';
+import { openLogOutput } from './log-output.js';
 import { printable, printableJson } from './printable.js';
 
 export type { Logger };
@@ -8,9 +9,6 @@ export interface LogOptions {
   logLevel?: string | undefined;
   logFormat?: 'json' | 'text' | undefined;
 }
-
-/** What is kept for a log that can't be written. Lines past it are dropped. */
-const BACKLOG_BYTES = 1024 * 1024;
 
 function subjectOf({ pod, volume }: Record<string, unknown>): string {
   if (typeof pod !== 'object' || pod === null) return '';
@@ -31,19 +29,23 @@ async function textFormat(): Promise<(line: string) => string> {
   });
 }
 
-/** Logs to standard error. A full disk or a closed pipe there loses lines and stops nothing. */
 export async function createLogger({ logLevel = 'info', logFormat }: LogOptions): Promise<Logger> {
   const isText = logFormat ? logFormat === 'text' : isatty(2);
   const format = isText ? await textFormat() : printableJson;
-  const stream = destination({ dest: 2, sync: true, maxLength: BACKLOG_BYTES });
-  stream.on('error', () => undefined);
-  return pino(
+  const write = openLogOutput((count) => {
+    logger.warn(
+      { reason: 'LogDropped' },
+      `${count} lines were dropped: the log was read too slowly`,
+    );
+  });
+  const logger = pino(
     {
       level: logLevel,
       base: null,
       timestamp: stdTimeFunctions.isoTime,
       formatters: { level: (level) => ({ level }) },
     },
-    { write: (line) => void stream.write(format(line)) },
+    { write: (line) => write(format(line)) },
   );
+  return logger;
 }

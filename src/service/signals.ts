@@ -29,6 +29,8 @@ export function stopSignal(logger: Logger): AbortSignal {
     }, STOP_BOUND_MS);
   };
   process.on('SIGTERM', onSignal).on('SIGINT', onSignal);
+  // Many daemons reopen their log at this one. Node would open its debugger, on TCP and as root.
+  process.on('SIGUSR1', () => undefined);
   return controller.signal;
 }
 

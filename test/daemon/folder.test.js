@@ -1,6 +1,6 @@
 import * as fs from 'node:fs';
 import t from 'tap';
-import { startDaemon } from '../support/cli.js';
+import { cli, startDaemon } from '../support/cli.js';
 import { eventually, mountTmpfs, scratch, umount } from '../support/index.js';
 import { configMap, pod, volumes } from '../support/manager.js';
 
@@ -116,6 +116,86 @@ t.test('a folder that is unmounted or missing is not an empty one', async (t) =>
   save(`${folder}/next.yaml`, inMemory('next'));
   await daemon.ready('next');
   await daemon.gone('web');
+});
+
+t.test('the first part of a file that ends up broken is not its last good state', async (t) => {
+  const { folder, file, daemon, isKept } = await setUp(t);
+  save(file, inMemory('web'), inMemory('last'));
+  await daemon.ready('last');
+  // As an editor leaves it that saves by renaming, and fills the disk.
+  fs.renameSync(file, `${file}~`);
+  const stir = setInterval(() => save(`${folder}/sign.yaml`, configMap('sign', {})), 50).unref();
+  await eventually(
+    async () => (await daemon.call('GET', '/v1/objects/ConfigMap/default/sign')).status === 200,
+  );
+  save(file, pod('web', []), inMemory('marker'));
+  await daemon.ready('marker');
+  fs.appendFileSync(file, '{"kind":');
+  clearInterval(stir);
+  await daemon.until(hasProblem(/web.yaml/));
+  t.match((await daemon.state()).pods, [
+    { phase: 'ready' },
+    { phase: 'ready' },
+    { phase: 'ready' },
+  ]);
+  t.ok(isKept());
+});
+
+t.test('what lies under the filesystem of the folder is not the folder', async (t) => {
+  const dir = scratch(t);
+  const [root, folder] = [`${dir}/root`, `${dir}/disk/manifests`];
+  fs.mkdirSync(folder, { recursive: true });
+  mountTmpfs(`${dir}/disk`);
+  fs.mkdirSync(folder);
+  save(`${folder}/web.yaml`, inMemory('web'));
+  const first = await startDaemon(t, root, ['--manifests', folder]);
+  const { memory } = await first.ready('web');
+  umount(`${dir}/disk`, { lazy: true });
+  await first.until((state) => hasProblem(/no longer mounted/)(state) || !state.pods[0]);
+  await first.stop();
+
+  t.match(await cli(['run', '--once', '--root', root, '--manifests', folder]), {
+    status: 1,
+    stderr: /disk is no longer mounted/,
+  });
+  const second = await startDaemon(t, root, ['--manifests', folder]);
+  await second.until((state) => hasProblem(/no longer mounted/)(state) || state.isComplete);
+  t.ok(fs.existsSync(memory));
+
+  save(`${folder}/next.yaml`, inMemory('next'));
+  await second.ready('next');
+  await second.gone('web');
+});
+
+t.test('a pod whose manifest is refused at start is not an orphan', async (t) => {
+  const { file, daemon, start, isKept } = await setUp(t);
+  const withUid = (name) => ({ ...inMemory(name), metadata: { name, uid: 'taken' } });
+  await daemon.apply(withUid('job'));
+  await daemon.stop();
+  save(file, withUid('web'));
+  const next = await start();
+  t.notOk((await next.until((state) => hasProblem(/uid/)(state) && state)).isComplete);
+  t.ok(isKept());
+});
+
+t.test('a forgotten --manifests takes no pod, and no optional object', async (t) => {
+  const { dir, folder, daemon, isKept } = await setUp(t);
+  save(`${folder}/extra.json`, configMap('extra', { key: 'value' }));
+  await daemon.apply(
+    pod('user', [{ name: 'extra', configMap: { name: 'extra', optional: true } }]),
+  );
+  const file = `${(await daemon.ready('user')).extra}/key`;
+  await eventually(() => fs.existsSync(file));
+  await daemon.stop();
+
+  const next = await startDaemon(t, `${dir}/root`);
+  await next.until(({ pods }) =>
+    pods.some(({ phase, volumes }) => phase === 'ready' || /NotFound/.test(volumes[0].reason)),
+  );
+  t.ok(isKept() && fs.existsSync(file));
+  await next.remove('Pod', 'web');
+  await next.ready('user');
+  t.match(await next.state(), { isComplete: true });
 });
 
 t.test('an object belongs to the folder or to the API', async (t) => {

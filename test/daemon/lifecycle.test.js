@@ -1,3 +1,4 @@
+import { once } from 'node:events';
 import * as fs from 'node:fs';
 import t from 'tap';
 import { whyStalled } from '../../dist/daemon/liveness.js';
@@ -69,6 +70,51 @@ t.test('a manifest folder that hangs does not stop exit', needsRoot('FUSE'), asy
   t.equal((await daemon.state()).isComplete, false);
   t.equal(await daemon.stop(), 0);
   t.notOk(fs.existsSync(daemon.socket));
+});
+
+t.test('a manifest that hangs is reported', needsRoot('FUSE'), async (t) => {
+  const dir = scratch(t);
+  hungMount(t, `${dir}/hung`);
+  fs.symlinkSync(`${dir}/hung/web.yaml`, `${dir}/web.yaml`);
+  const daemon = await startDaemon(t, `${dir}/root`, ['--manifests', dir]);
+  await eventually(() => daemon.stderr.includes('still being read'));
+  t.equal((await daemon.state()).isComplete, false);
+});
+
+t.test('a log that nobody reads holds up no work and no exit', async (t) => {
+  const daemon = await startDaemon(t, `${scratch(t)}/root`, ['--log-level', 'debug']);
+  // Each of these pods logs its long name many times.
+  const many = Array.from({ length: 50 }, (_, index) => volumes.disk(`${'v'.repeat(60)}${index}`));
+  const flood = async (letter, count) => {
+    daemon.child.stderr.pause();
+    const names = Array.from({ length: count }, (_, index) => letter.repeat(250) + index);
+    await daemon.apply(names.map((name) => pod(name, many)));
+    await daemon.until(({ pods }) => pods.every(({ phase }) => phase === 'ready'));
+  };
+  await flood('a', 50);
+  daemon.child.stderr.resume();
+  await eventually(() => /\d+ lines were dropped/.test(daemon.stderr));
+  t.doesNotThrow(() =>
+    daemon.stderr
+      .split('\n')
+      .slice(0, -1)
+      .map((line) => JSON.parse(line)),
+  );
+
+  await flood('b', 15);
+  daemon.child.kill();
+  t.same(await once(daemon.child, 'exit'), [0, null]);
+});
+
+t.test('SIGHUP and SIGUSR1 do nothing', async (t) => {
+  const daemon = await startDaemon(t, `${scratch(t)}/root`, [], {
+    env: { NODE_OPTIONS: '--inspect-port=127.0.0.1:0' },
+  });
+  for (const signal of ['SIGHUP', 'SIGUSR1']) daemon.child.kill(signal);
+  await daemon.apply(pod('web', [volumes.memory()]));
+  await daemon.ready('web');
+  t.equal(await daemon.stop(), 0);
+  t.notMatch(daemon.stderr, /Debugger/);
 });
 
 t.test('metrics, and only they, are on TCP', async (t) => {

@@ -1,13 +1,16 @@
 import * as fs from 'node:fs';
 import t from 'tap';
+import { POD_RECORD } from '../../dist/spec/layout.js';
 import { cli, startDaemon } from '../support/cli.js';
 import {
+  bind,
   disk,
   eventually,
   mountsUnder,
   needsRoot,
   run,
   scratch,
+  snapshot,
   umount,
 } from '../support/index.js';
 import { configMap, pod, secret, volumes } from '../support/manager.js';
@@ -105,6 +108,56 @@ t.test('a damaged record holds back teardown until it is dealt with', async (t) 
   await second.apply(web[0]);
   await second.gone('orphan');
   t.equal(fs.readFileSync(`${memory}/state`, 'utf8'), 'kept');
+});
+
+t.test('a pod record that is found damaged is among the events and the metrics', async (t) => {
+  const root = `${scratch(t)}/root`;
+  const first = await startDaemon(t, root);
+  await first.apply(web);
+  const { memory } = await first.ready('web');
+  await first.stop();
+  fs.writeFileSync(`${memory}/../../../${POD_RECORD}`, '{');
+
+  const second = await startDaemon(t, root);
+  t.match(await second.events(), [{ reason: 'DamagedRecord' }]);
+  t.equal((await second.metrics())['mountwarden_warnings_total{reason="DamagedRecord"}'], 1);
+});
+
+t.test('a change that fails half way undoes nothing that is acknowledged later', async (t) => {
+  const root = `${scratch(t)}/root`;
+  const first = await startDaemon(t, root);
+  const inMemory = (name) => pod(name, [volumes.memory()]);
+  await first.apply(['changed', 'deleted', 'stuck'].map(inMemory));
+  // A mount point can be neither replaced nor unlinked.
+  const stuck = recordOf(root, 'stuck');
+  bind(stuck, stuck);
+  const statusOf = async (...request) => (await first.call('POST', ...request)).status;
+  const refs = ['deleted', 'stuck'].map((name) => ({ kind: 'Pod', name }));
+  const pods = ['new', 'changed', 'stuck'].map((name) => pod(name, []));
+  t.same([await statusOf('/v1/delete', refs), await statusOf('/v1/objects', pods)], [500, 500]);
+  umount(stuck);
+
+  await first.apply(['changed', 'deleted'].map(inMemory));
+  await first.remove('Pod', 'new');
+  await first.stop('SIGKILL');
+  const second = await startDaemon(t, root);
+  const { objects } = (await second.call('GET', '/v1/objects')).body;
+  t.same(objects.map(({ name }) => name).toSorted(), ['changed', 'deleted', 'stuck']);
+  t.same(Object.keys(await second.ready('changed')), ['memory']);
+});
+
+t.test('an apply whose new record can get no name, as on a full disk, changes none', async (t) => {
+  const root = `${scratch(t)}/root`;
+  const daemon = await startDaemon(t, root);
+  const all = (value) => ['old', 'new', 'blocked'].map((name) => configMap(name, { value }));
+  await daemon.apply(all('before'));
+  const blocked = recordOf(root, 'blocked');
+  for (const name of ['new', 'blocked']) await daemon.remove('ConfigMap', name);
+  fs.mkdirSync(blocked);
+  const before = snapshot(`${root}/applied/objects`);
+
+  t.equal((await daemon.call('POST', '/v1/objects', all('after'))).status, 500);
+  t.strictSame(snapshot(`${root}/applied/objects`), before);
 });
 
 t.test(

@@ -1,4 +1,3 @@
-import { convergeOnce } from '../../daemon/once.js';
 import { openEngine, type EngineSettings } from '../../daemon/open-engine.js';
 import { createLogger, type LogOptions } from '../../service/logger.js';
 import { stopSignal, whenFileCallsEnd } from '../../service/signals.js';
@@ -32,6 +31,7 @@ async function runOnce(options: RunOptions): Promise<number> {
     options.manifests === undefined ? undefined : await readInput(options.manifests);
   const logger = await createLogger({ ...options, logLevel: options.logLevel ?? 'warn' });
   const signal = stopSignal(logger);
+  const { convergeOnce } = await import('../../daemon/once.js');
   const engine = await openEngine(options, logger);
   const { end, status } = await convergeOnce(engine, manifests, {
     timeoutMs: options.timeout,
