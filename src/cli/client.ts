@@ -7,10 +7,14 @@ import { ApiError, SOCKET_NAME, socketPathThrough } from '../daemon/protocol.js'
 import type { VolumeEvent } from '../manager/status.js';
 import { hasCode, messageOf } from '../mount/errors.js';
 import type { RootOptions } from './define.js';
+import { MAX_DURATION_MS } from './duration.js';
 import { UsageError } from './exit.js';
 
 /** A daemon that is stopped or frozen still accepts connections. */
 const ANSWER_MS = 60_000;
+
+/** A handle closes when it is collected. */
+const held: unknown[] = [];
 
 async function openRoot({ root, mountNamespace }: RootOptions): Promise<number> {
   if (mountNamespace === undefined)
@@ -26,9 +30,6 @@ async function openRoot({ root, mountNamespace }: RootOptions): Promise<number> 
   held.push(handle);
   return descriptorOf(handle);
 }
-
-/** A handle closes when it is collected. */
-const held: unknown[] = [];
 
 function explain(error: unknown, { root, mountNamespace }: RootOptions): unknown {
   if (
@@ -77,7 +78,7 @@ export class Client {
         method,
         path,
         body,
-        Math.min(waitMs + ANSWER_MS, 2 ** 31 - 1),
+        Math.min(waitMs + ANSWER_MS, MAX_DURATION_MS),
       );
       return (await json(response)) as Answer;
     } catch (error) {

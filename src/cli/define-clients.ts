@@ -72,8 +72,8 @@ export const defineClients: Definition = (program, finish) => {
       examples(
         'mountwarden status',
         'mountwarden status web --json',
-        'podman run $(mountwarden status web --args podman) nginx',
-        'eval "docker run $(mountwarden status web --args docker) nginx"',
+        'mounts=$(mountwarden status web --args podman) && podman run $mounts nginx',
+        'mounts=$(mountwarden status web --args docker) && eval "docker run $mounts nginx"',
       ),
     )
     .action(async (pod: string | undefined, options: StatusOptions) => {

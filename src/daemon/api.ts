@@ -6,11 +6,12 @@ import { WaitError } from '../manager/waiters.js';
 import { messageOf } from '../mount/errors.js';
 import { sendText } from '../service/http.js';
 import { ManifestError } from '../spec/errors.js';
-import { objectKey, refOf, type KubeObject, type ObjectRef } from '../spec/objects.js';
+import { objectKey, refOf, type ObjectRef } from '../spec/objects.js';
 import { validateRefs } from '../spec/validate.js';
 import type { Catalog } from './catalog.js';
 import type { EventLog } from './event-log.js';
 import { labelOf } from './object-names.js';
+import { viewOf } from './object-view.js';
 import { parse } from './parse.js';
 import { ApiError, type ChangeReport } from './protocol.js';
 import { withBody } from './request-body.js';
@@ -85,22 +86,6 @@ const listObjects: Action = ({ engine, catalog }) => ({
     .map((ref) => ({ ...ref, owner: catalog.ownerOf(ref) })),
 });
 
-/** Keys but no values, so that no secret leaves. Maps become plain objects. */
-function viewOf(object: KubeObject): unknown {
-  if ('data' in object)
-    return { kind: object.kind, metadata: object.metadata, keys: [...object.data.keys()] };
-  const plain = (key: string, value: unknown): unknown => {
-    // Mount options and variables can hold passwords.
-    if (key === 'mountOptions' || key === 'env') return undefined;
-    return value instanceof Map
-      ? Object.fromEntries(value)
-      : typeof value === 'bigint'
-        ? `${value}`
-        : value;
-  };
-  return JSON.parse(JSON.stringify(object, plain));
-}
-
 const getObject: Action = ({ engine, catalog, parts: [kind, namespace, name] }) => {
   const ref = oneRef(kind, namespace, name);
   const object = engine.desired.objects.get(objectKey(ref));
@@ -135,9 +120,9 @@ const waitForPod: Action = async (call) => {
   request.socket.setTimeout(0);
   const wait = { signal: hangUp.signal, timeoutMs: timeout === null ? undefined : Number(timeout) };
   try {
-    if (until === 'gone') return await engine.pods.waitUntilGone(ref, wait).then(() => ({}));
-    await engine.pods.waitUntilReady(ref, wait);
-    return await getPod(call);
+    if (until === 'gone') await engine.pods.waitUntilGone(ref, wait);
+    else await engine.pods.waitUntilReady(ref, wait);
+    return until === 'gone' ? {} : await getPod(call);
   } catch (error) {
     if (!(error instanceof WaitError)) throw error;
     const { code, message } = error;

@@ -4,6 +4,7 @@ import type { Interceptor, Operation } from '../manager/intercept.js';
 import type { Status, VolumeEvent } from '../manager/status.js';
 import type { Metrics, Sample } from '../service/metrics.js';
 import type { Catalog } from './catalog.js';
+import { addQuarantineMetrics } from './quarantine-metrics.js';
 import { addUsageMetrics } from './usage-metrics.js';
 
 /** The kubelet's, and below them those that a mount without exec needs. */
@@ -141,4 +142,5 @@ export function addVolumeMetrics(metrics: Metrics, engine: Engine, catalog: Cata
     engine.status().pods.reduce((count, { volumes }) => count + volumes.length, 0),
   );
   addUsageMetrics(metrics, engine);
+  addQuarantineMetrics(metrics, engine.root.place);
 }

@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import type * as Prometheus from 'prom-client';
 
 export type Labels = Record<string, string>;
@@ -13,6 +14,8 @@ export const METRICS_CONTENT_TYPE = 'text/plain; version=0.0.4; charset=utf-8';
 
 /** With this many updates waiting, the library is loaded though nobody has scraped. */
 const MAX_DEFERRED = 4096;
+/** A scrape waits this long for a measurement, and then gets the last one. */
+const PATIENCE_MS = 2000;
 
 interface Loaded {
   library: typeof Prometheus;
@@ -62,6 +65,22 @@ export class Metrics {
   /** For what several gauges share, or must wait for. */
   beforeScrape(prepare: () => Promise<void> | void): void {
     this.#preparations.push(prepare);
+  }
+
+  /** Gives the latest result. Never two run at once, so a slow disk costs one thread, not one a scrape. */
+  measured<Result>(measure: (last: Result) => Promise<Result>, initial: Result): () => Result {
+    let last = initial;
+    let running: Promise<unknown> | undefined;
+    this.beforeScrape(async () => {
+      running ??= measure(last)
+        .then((result) => (last = result))
+        .catch(() => undefined)
+        .finally(() => (running = undefined));
+      const done = new AbortController();
+      await Promise.race([running, sleep(PATIENCE_MS, undefined, { signal: done.signal })]);
+      done.abort();
+    });
+    return () => last;
   }
 
   /** Scrapes that overlap share one answer. */

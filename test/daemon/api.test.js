@@ -34,6 +34,15 @@ t.test('applies YAML, and shows objects without their secrets', async (t) => {
   t.notMatch(JSON.stringify([refused, await daemon.events(), daemon.stderr]), /hunter2/);
 });
 
+t.test('shows a label named env, and no variable', async (t) => {
+  const containers = [{ name: 'main', env: [{ name: 'PASSWORD', value: 'hunter2' }] }];
+  const metadata = { name: 'labelled', labels: { env: 'test' } };
+  await daemon.apply({ kind: 'Pod', metadata, spec: { containers } });
+  const { object } = (await daemon.call('GET', '/v1/objects/Pod/default/labelled')).body;
+  t.same(object.metadata.labels, metadata.labels);
+  t.notMatch(JSON.stringify(object), /hunter2/);
+});
+
 t.test('refuses bad requests by name', async (t) => {
   const cases = [
     ['POST', '/v1/objects', '', 400, 'InvalidManifest'],

@@ -1,0 +1,83 @@
+/** Waits on the daemon for pods, and shows why it takes long. */
+import { ApiError, type DaemonStatus } from '../daemon/protocol.js';
+import type { ObjectRef } from '../spec/objects.js';
+import type { Client } from './client.js';
+import { formatDuration } from './duration.js';
+import { write } from './exit.js';
+import { counted, isTerminal, printable } from './output.js';
+import { waitsOf } from './status-view.js';
+
+const WAITS_AT_ONCE = 64;
+const PROGRESS_MS = 500;
+const CLEAR_LINE = '\r\x1b[K';
+
+const nameOf = ({ namespace, name }: { namespace?: string | undefined; name: string }): string =>
+  `${namespace}/${name}`;
+
+/** A terminal gets one line that changes. Anything else gets each reason once. */
+function showProgress(read: () => Promise<DaemonStatus>, left: () => number): () => void {
+  const seen = new Set<string>();
+  let isOver = false;
+  const show = async (): Promise<void> => {
+    const waits = waitsOf(await read()).map((line) =>
+      printable(line.replace(/ \(attempt .*$/, '')),
+    );
+    if (isOver) return;
+    if (isTerminal(2)) {
+      const line = `waiting for ${counted(left(), 'pod')}. ${waits[0] ?? ''}`;
+      write(2, CLEAR_LINE + line.slice(0, (process.stderr.columns || 80) - 1));
+    } else {
+      for (const line of waits)
+        if (!seen.has(line) && seen.add(line)) write(2, `waiting for ${line}\n`);
+    }
+    timer.refresh();
+  };
+  const timer = setTimeout(() => void show().catch(() => undefined), PROGRESS_MS);
+  return () => {
+    isOver = true;
+    clearTimeout(timer);
+    if (isTerminal(2)) write(2, CLEAR_LINE);
+  };
+}
+
+/** Gives the pods as they are at the end, and what went wrong if anything did. */
+export async function waitForPods(
+  client: Client,
+  pods: ObjectRef[],
+  until: 'ready' | 'gone',
+  timeoutMs: number,
+) {
+  const left = new Set(pods.map(nameOf));
+  const statusOf = async (names: ReadonlySet<string>): Promise<DaemonStatus> => {
+    const status = await client.call<DaemonStatus>('GET', '/v1/status');
+    return { ...status, pods: status.pods.filter((pod) => names.has(nameOf(pod))), devices: [] };
+  };
+  const endsAt = performance.now() + timeoutMs;
+  const queue = [...left];
+  let failure: string | undefined;
+  const work = async (): Promise<void> => {
+    for (let name = queue.shift(); name !== undefined; name = queue.shift()) {
+      const waitMs = Math.max(0, Math.round(endsAt - performance.now()));
+      try {
+        await client.call('GET', `/v1/pods/${name}/wait?until=${until}&timeoutMs=${waitMs}`, {
+          waitMs,
+        });
+        left.delete(name);
+      } catch (error) {
+        if (!(error instanceof ApiError)) throw error;
+        if (error.code === 'ETIMEDOUT') failure = `timed out after ${formatDuration(timeoutMs)}`;
+        else failure ??= error.code === 'PodFailed' ? 'a pod has failed' : error.message;
+      }
+    }
+  };
+  const endProgress = showProgress(
+    () => statusOf(left),
+    () => left.size,
+  );
+  await Promise.all(Array.from({ length: WAITS_AT_ONCE }, work)).finally(endProgress);
+
+  const status = await statusOf(new Set(pods.map(nameOf)));
+  const state = until === 'ready' ? 'not ready' : 'still there';
+  const lines = [`${failure}. These are ${state}:`, ...waitsOf(status)];
+  return { pods: status.pods, complaint: failure && lines.map(printable).join('\n') };
+}
