@@ -12,4 +12,7 @@ images:
 # guard only reports. To let it repair, uncomment this.
 # patches:
 #   - target: { kind: DaemonSet, name: mountwarden-guard }
-#     patch: '[{ op: add, path: /spec/template/spec/containers/0/args/-, value: --apply }]'
+#     patch: |
+#       - op: add
+#         path: /spec/template/spec/containers/0/args/-
+#         value: --apply

@@ -1,6 +1,6 @@
 // The faults that a real kubelet does not get over, with guard under the shipped ServiceAccount.
 import { randomUUID } from 'node:crypto';
-import { existsSync, mkdirSync, readFileSync, readdirSync, renameSync } from 'node:fs';
+import { cpSync, existsSync, mkdirSync, readFileSync, readdirSync, renameSync } from 'node:fs';
 import { join } from 'node:path';
 import t from 'tap';
 import { cli, kindsOf, put, start } from '../doctor/helpers.js';
@@ -52,6 +52,15 @@ t.test('the API server accepts the manifests, and they grant little', async (t) 
   const asGuard = (...args) => kubectl(['--kubeconfig', serviceAccountConfig(), ...args]);
   t.throws(() => asGuard('get', 'secrets'), /Forbidden/);
   t.throws(() => asGuard('delete', 'pod', 'any'), /Forbidden/);
+});
+
+t.test("the kustomization's patch, uncommented, lets guard repair", async (t) => {
+  const copy = support.scratch(t);
+  cpSync(DEPLOY, copy, { recursive: true });
+  const file = `${copy}/kustomization.yaml`;
+  const uncomment = (patches) => patches.replaceAll(/^# /gm, '');
+  put(file, readFileSync(file, 'utf8').replace(/^# patches:.*/ms, uncomment));
+  t.match(kubectl(['apply', '--dry-run=server', '-o', 'yaml', '-k', copy]), /^ +- --apply$/m);
 });
 
 t.test('doctor names each fault, and guard clears them', async (t) => {
