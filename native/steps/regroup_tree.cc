@@ -8,8 +8,9 @@ namespace {
 
 class Regrouping : public TreeWalk {
  public:
+  // A pod waits for this walk, so it may take a second core.
   Regrouping(Progress& progress, gid_t gid, mode_t fileBits, mode_t directoryBits)
-      : TreeWalk(progress), gid_(gid), fileBits_(fileBits), directoryBits_(directoryBits) {}
+      : TreeWalk(progress, true), gid_(gid), fileBits_(fileBits), directoryBits_(directoryBits) {}
 
   // Returns the call that failed, or null.
   const char* regroup(int fd, const struct statx& status) const {

@@ -1,7 +1,11 @@
 #include "steps/tree_walk.h"
 
+#include <algorithm>
+#include <future>
+
 #include "base/directory_reader.h"
 #include "base/syscalls.h"
+#include "threads/child.h"
 
 namespace mw {
 namespace {
@@ -9,6 +13,7 @@ namespace {
 constexpr size_t kOpenLevels = 16;
 // Someone who keeps changing the tree gets an error reported, not a walk without end.
 constexpr int kMaxPasses = 32;
+constexpr size_t kWorthSharing = 128;
 
 }  // namespace
 
@@ -43,17 +48,35 @@ void TreeWalk::walk(const Place& top) {
 
 bool TreeWalk::readMore() {
   Level& level = levels_.back();
+  std::vector<std::string> files;
   const auto collect = [&](const dirent64& entry) {
     level.resumeAt = entry.d_off;
-    if (entry.d_type == DT_DIR || !visitFile(level.fd.get(), entry.d_name)) {
-      level.subdirectories.emplace_back(entry.d_name);
-    }
+    (entry.d_type == DT_DIR ? level.subdirectories : files).emplace_back(entry.d_name);
     progress_.entries.fetch_add(1, std::memory_order_relaxed);
   };
   const int result = readEntries(level.fd.get(), collect);
   // ENOENT: someone else has removed the directory.
   if (result < 0 && errno != ENOENT) noteFailure(errno, "getdents", "");
+  visitFiles(level.fd.get(), files);
+  std::ranges::move(files, std::back_inserter(level.subdirectories));
   return result > 0;
+}
+
+// Leaves in `names` those that have turned out to be directories.
+void TreeWalk::visitFiles(int parent, std::vector<std::string>& names) {
+  std::atomic<size_t> next = 0;
+  const auto visitRest = [&] {
+    for (size_t i = next++; i < names.size(); i = next++) {
+      if (visitFile(parent, names[i].c_str())) names[i].clear();
+    }
+  };
+  // A child can't start a thread. Where one fails to start, its work is deferred, and finds none.
+  const bool isShared = sharesFiles_ && names.size() >= kWorthSharing && !isInChild();
+  const auto now = isShared ? std::launch::async : std::launch::deferred;
+  std::future<void> helper = std::async(now | std::launch::deferred, visitRest);
+  visitRest();
+  helper.get();
+  std::erase(names, "");
 }
 
 void TreeWalk::descend(std::string name, int passes) {
@@ -107,6 +130,7 @@ bool TreeWalk::reopenParent(int child) {
 }
 
 void TreeWalk::noteFailure(int code, const char* syscall, const char* name, const char* detail) {
+  const std::lock_guard lock(failureMutex_);
   if (firstFailure_) return;
   std::string path = topPath_;
   for (size_t i = 1; i < levels_.size(); i++) path.append("/").append(levels_[i].name);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <mutex>
 #include <optional>
 #include <string>
 #include <tuple>
@@ -15,7 +16,9 @@ namespace mw {
 // bufferful of names for each level. It goes on past a failure and throws the first at the end.
 class TreeWalk {
  public:
-  explicit TreeWalk(Progress& progress) : progress_(progress) {}
+  // With `sharesFiles`, a second thread calls visitFile too, in large directories.
+  explicit TreeWalk(Progress& progress, bool sharesFiles = false)
+      : progress_(progress), sharesFiles_(sharesFiles) {}
   virtual ~TreeWalk() = default;
 
   // Visits everything below `top`, but not `top`.
@@ -44,13 +47,16 @@ class TreeWalk {
 
   static std::optional<Identity> identityOf(int fd);
   bool readMore();
+  void visitFiles(int parent, std::vector<std::string>& names);
   void descend(std::string name, int passes);
   void ascend();
   bool reopenParent(int child);
 
   Progress& progress_;
+  bool sharesFiles_;
   std::string topPath_;
   std::vector<Level> levels_;
+  std::mutex failureMutex_;
   std::optional<SysError> firstFailure_;
   int restarts_ = 0;
 };
