@@ -182,8 +182,9 @@ bool mayAskServer(const char* path) {
   if ((status.stx_mask & kernel::kStatxMountIdUnique) != 0) {
     if (const auto magic = filesystemMagicOf(status.stx_mnt_id)) return *magic == kFuseMagic;
   }
-  // statfs would tell, but it asks the server. Filesystems with no disk have major 0.
-  return status.stx_dev_major == 0;
+  // statfs would tell, but it asks the server. Before Linux 6.8 FUSE knows no file attributes, and
+  // the common local filesystems do.
+  return (status.stx_attributes_mask & STATX_ATTR_IMMUTABLE) == 0;
 }
 
 Interruptible::Interruptible() { maskDeadline(SIG_UNBLOCK); }

@@ -125,4 +125,4 @@ t.test('past the cap on threads calls fail by name, until one is free', FUSE, as
   t.equal(later, true);
 });
 
-againWithout(t, import.meta.filename);
+againWithout(t, import.meta.filename, ['all', 'statmount']);
