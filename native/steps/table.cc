@@ -3,7 +3,6 @@
 #include <poll.h>
 #include <sys/fanotify.h>
 
-#include <algorithm>
 #include <array>
 #include <cstring>
 
@@ -30,8 +29,7 @@ Value readMountInfo(Cursor& /*unused*/, const Arguments& /*unused*/) {
   return parseMountInfo(readToEnd(openOfThisThread("mountinfo").get(), "mountinfo")).finish();
 }
 
-// (handle | null, number of its next line): some whole lines and, unless they are the last, the
-// handle to go on from.
+// (handle | null): some whole lines and, unless they are the last, the handle to go on from.
 Value readSomeMountInfo(Cursor& /*unused*/, const Arguments& arguments) {
   constexpr size_t kPartBytes = 128UL * 1024;
   const Value handle =
@@ -45,8 +43,7 @@ Value readSomeMountInfo(Cursor& /*unused*/, const Arguments& arguments) {
     text.append(chunk.data(), size);
   } while (size > 0 && (text.size() < kPartBytes || text.back() != '\n'));
   Value::Record part;
-  part.emplace_back("table", parseMountInfo(text, arguments[1].integer<size_t>()).finish());
-  part.emplace_back("lines", std::count(text.begin(), text.end(), '\n'));
+  part.emplace_back("lines", Value::Bytes{std::move(text)});
   part.emplace_back("rest", size > 0 ? handle : Value());
   return part;
 }

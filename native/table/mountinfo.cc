@@ -70,10 +70,10 @@ class LineParser {
 
 }  // namespace
 
-PackedTable parseMountInfo(std::string_view text, size_t firstLineNumber) {
+PackedTable parseMountInfo(std::string_view text) {
   PackedTable table;
   table.reserve(text.size());
-  for (size_t lineNumber = firstLineNumber; !text.empty(); lineNumber++) {
+  for (size_t lineNumber = 1; !text.empty(); lineNumber++) {
     const std::string_view line = text.substr(0, text.find('\n'));
     text.remove_prefix(std::min(line.size() + 1, text.size()));
     if (line.find_first_not_of(" \t\r") != std::string_view::npos) {

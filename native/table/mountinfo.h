@@ -8,6 +8,6 @@ namespace mw {
 
 // Throws EINVAL with the line's number at the first line that it can't read. Skipping the line
 // would make a mount look absent.
-PackedTable parseMountInfo(std::string_view text, size_t firstLineNumber = 1);
+PackedTable parseMountInfo(std::string_view text);
 
 }  // namespace mw

@@ -43,6 +43,10 @@ export async function listMounts(
   if (under === undefined) return namespace.index.read(options);
   const resolved = await resolvePath(namespace, under, options);
   if (!resolved) return [];
+  if (!namespace.index.followsEvents) {
+    const mounts = await namespace.index.read(options);
+    return mounts.filter(({ target }) => isWithin(target, resolved.path));
+  }
   const table = await namespace.index.exactAround(resolved.path, resolved.mountId);
   return namespace.index.under(table, resolved.path).map(copyOf);
 }

@@ -95,6 +95,11 @@ export class MountIndex {
     };
   }
 
+  /** False where each change costs a read of the whole table. */
+  get followsEvents(): boolean {
+    return this.#tracker instanceof EventTracker;
+  }
+
   get hasEagerSubscriber(): boolean {
     return this.#subscribers.size > 0 && [...this.#subscribers].some(({ eager }) => eager);
   }

@@ -19,11 +19,8 @@ function listReader(): (joined: string) => string[] {
   };
 }
 
-/** Appends to `entries`, and gives it. */
-export function unpackEntries(
-  { text, numbers }: PackedTable,
-  entries: MountEntry[] = [],
-): MountEntry[] {
+export function unpackEntries({ text, numbers }: PackedTable): MountEntry[] {
+  const entries: MountEntry[] = [];
   const [readOptions, readTags, readSuperOptions] = [listReader(), listReader(), listReader()];
   let next = 0;
   let offset = 0;

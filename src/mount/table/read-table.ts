@@ -2,30 +2,29 @@ import { addon, type Handle, type PackedTable, type Pool } from '../native/addon
 import { dispatch, dispatchSync, type RunOptions } from '../native/dispatch.js';
 import { step } from '../native/step.js';
 import type { MountEntry } from './entry.js';
-import { unpackEntries } from './packed-table.js';
+import { parseMountInfo, unpackEntries } from './packed-table.js';
 
 interface Part {
-  table: PackedTable;
-  lines: number;
+  lines: Buffer;
   rest: Handle | null;
 }
 
 /**
- * Reads mountinfo in parts, and unpacks each while a thread reads the next. That hides most of the
- * unpacking, and keeps a large table from holding up the event loop.
+ * Reads mountinfo in parts, and parses each while a thread reads the next. That hides most of the
+ * parsing, and keeps a large table from holding up the event loop.
  */
 export async function readTable(pool: Pool, options?: RunOptions): Promise<MountEntry[]> {
-  const read = (from: Handle | null, line: number) =>
-    dispatch(pool, [step<Part>('readSomeMountInfo', from, line)], options);
-  const entries: MountEntry[] = [];
-  for (let line = 1, reading = read(null, line); ;) {
-    const [{ table, lines, rest }] = await reading;
+  const read = (from: Handle | null) =>
+    dispatch(pool, [step<Part>('readSomeMountInfo', from)], options);
+  const parts: MountEntry[][] = [];
+  for (let reading = read(null); ;) {
+    const [{ lines, rest }] = await reading;
     if (rest) {
-      reading = read(rest, (line += lines));
+      reading = read(rest);
       addon.closeHandle(rest);
     }
-    unpackEntries(table, entries);
-    if (!rest) return entries;
+    parts.push(parseMountInfo(lines));
+    if (!rest) return ([] as MountEntry[]).concat(...parts);
   }
 }
 
