@@ -1,5 +1,6 @@
 import { mountError, type MountError } from '../errors.js';
 import { addon, type Failure, type Isolation, type Outcome, type Pool } from './addon.js';
+import { inTurn, noteCallEnd, noteCallStart } from './loop-pacing.js';
 import type { Results, Step } from './step.js';
 
 export interface WaitOptions {
@@ -24,36 +25,23 @@ export interface RunOptions extends WaitOptions {
   keepAlive?: boolean | undefined;
 }
 
-const settlers = new Map<number, (outcome: Outcome) => void>();
-let lastTicket = 0;
+// By ticket. Not a Map: V8 links each outgrown table to the next, entries included, so one that has
+// reached the old generation would drag every later call there.
+const settlers: (((outcome: Outcome) => void) | undefined)[] = [];
+const freeTickets: number[] = [];
 let awaited = 0;
 
 function settle(delivered: (number | Outcome)[]): void {
   for (let i = 0; i < delivered.length; i += 2) {
     const ticket = delivered[i] as number;
-    settlers.get(ticket)?.(delivered[i + 1] as Outcome);
-    settlers.delete(ticket);
+    const settler = settlers[ticket];
+    settlers[ticket] = undefined;
+    freeTickets.push(ticket);
+    settler?.(delivered[i + 1] as Outcome);
   }
 }
 
-// Node delivers for as long as there are outcomes, and each outcome leads to the next call. Without
-// a limit, a burst of work would keep timers and sockets waiting until it ended.
-const TURN_MS = 2;
-let turnEndsAt: number | undefined;
-
-function endTurn(): void {
-  turnEndsAt = undefined;
-}
-
-const dispatcher = addon.createDispatcher((delivered) => {
-  const now = performance.now();
-  if (turnEndsAt === undefined) {
-    turnEndsAt = now + TURN_MS;
-    setImmediate(endTurn).unref();
-  }
-  if (now < turnEndsAt) settle(delivered);
-  else setImmediate(settle, delivered);
-});
+const dispatcher = addon.createDispatcher((delivered) => inTurn(settle, delivered));
 
 /** Keeps the process up until the returned function is called. */
 export function holdProcess(): () => void {
@@ -86,10 +74,12 @@ export function dispatch<const Steps extends readonly Step[]>(
     const progress =
       signal || onStart || timeoutMs !== undefined ? addon.createProgress() : undefined;
     const deadlineMs = Math.ceil(options.deadlineMs ?? timeoutMs ?? 0);
-    const ticket = ++lastTicket;
+    const ticket = freeTickets.at(-1) ?? settlers.length;
     addon.submit(dispatcher, pool, ticket, steps, options.isolation ?? false, deadlineMs, progress);
+    freeTickets.pop();
 
     const release = options.keepAlive === false ? undefined : holdProcess();
+    if (release) noteCallStart();
     const stopWaiting = (): void => {
       release?.();
       clearTimeout(timer);
@@ -108,12 +98,13 @@ export function dispatch<const Steps extends readonly Step[]>(
     if (!release) timer?.unref();
     signal?.addEventListener('abort', onAbort);
 
-    settlers.set(ticket, (outcome) => {
+    settlers[ticket] = (outcome) => {
+      if (release) noteCallEnd();
       stopWaiting();
       onEnd?.();
       if (Array.isArray(outcome)) resolve(outcome as Results<Steps>);
       else reject(toError(outcome));
-    });
+    };
     if (progress) onStart?.(() => addon.entriesVisited(progress));
   });
 }
