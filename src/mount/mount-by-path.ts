@@ -2,6 +2,7 @@ import { bind, setPropagation, undoOnFailure } from './bind.js';
 import { mountError } from './errors.js';
 import { describeAttempt, toMountCall } from './filesystem.js';
 import { MS, PER_MOUNT } from './flags.js';
+import { makeTarget } from './make-target.js';
 import { mountStep } from './mount-steps.js';
 import type { Namespace, RunOptions } from './namespace.js';
 import { flagsAfter, parseOptions, type ParsedOptions } from './options.js';
@@ -38,6 +39,7 @@ export async function mountByPath(
       if (!source) throw new TypeError('a bind needs a source');
       const from = source.startsWith('/') ? source : join(request.workingDirectory(), source);
       const recursive = (parsed.set & MS.REC) !== 0;
+      await makeTarget(target, parsed.mkdirMode, options);
       await bind(Place.at(namespace, from), target, { ...parsed, recursive }, options);
     } else if (type !== undefined || parsed.set & MS.MOVE) {
       await mountNew(target, request, parsed, options);
@@ -76,7 +78,10 @@ async function mountNew(
   // so does a path through /proc/self/fd, which a child would not have.
   const usesDescriptor = /(?:^|,)[rw]?fd(?:no)?=|\/fd\/\d/.test(`${call.data},${call.source}`);
   const isolation = usesDescriptor ? false : isInstant ? target.isolation : true;
-  await namespace.run(mount, { isolation, ...options });
+  // A directory that has just been made is no symlink, so its parent alone decides the isolation.
+  const isOneTrip = isInstant && !usesDescriptor;
+  const isMade = await makeTarget(target, parsed.mkdirMode, options, isOneTrip ? mount : []);
+  if (!isMade || !isOneTrip) await namespace.run(mount, { isolation, ...options });
   if (parsed.propagation.length === 0) return;
 
   const [path, { mountId }] = await target.run([realPath, locate()]);

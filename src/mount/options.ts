@@ -8,6 +8,8 @@ export interface ParsedOptions {
   propagation: number[];
   /** What is left for the filesystem. */
   data: string[];
+  /** With X-mount.mkdir, the mode of a target that has to be made. */
+  mkdirMode: number | undefined;
 }
 
 const USER_MOUNT = MS.NOSUID | MS.NODEV;
@@ -66,9 +68,25 @@ function splitOptions(options: readonly string[]): string[] {
   return options.flatMap((option) => option.match(/(?:"[^"]*"|[^,])+/g) ?? []);
 }
 
+const MKDIR = /^[xX]-mount\.mkdir(?:=(.*))?$/s;
+
+function mkdirModeOf(option: string): number | undefined {
+  const match = MKDIR.exec(option);
+  if (!match) return undefined;
+  const [, octal = '755'] = match;
+  if (!/^0?[0-7]{1,4}$/.test(octal)) throw new TypeError(`${option}: the mode must be octal`);
+  return parseInt(octal, 8);
+}
+
 /** Reads options as mount(8) does: a later one overrides an earlier. */
 export function parseOptions(options: readonly string[]): ParsedOptions {
-  const parsed: ParsedOptions = { set: 0, clear: 0, propagation: [], data: [] };
+  const parsed: ParsedOptions = {
+    set: 0,
+    clear: 0,
+    propagation: [],
+    data: [],
+    mkdirMode: undefined,
+  };
   for (const option of splitOptions(options)) {
     const flags = FLAGS.get(option);
     if (flags) {
@@ -76,7 +94,9 @@ export function parseOptions(options: readonly string[]): ParsedOptions {
       parsed.clear = (parsed.clear & ~flags[0]) | flags[1];
     } else if (isPropagation(option)) {
       parsed.propagation.push(PROPAGATION[option]);
-    } else if (!USERSPACE_ONLY.test(option)) {
+    } else if (USERSPACE_ONLY.test(option)) {
+      parsed.mkdirMode = mkdirModeOf(option) ?? parsed.mkdirMode;
+    } else {
       parsed.data.push(option);
     }
   }

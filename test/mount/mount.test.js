@@ -1,4 +1,4 @@
-import { readFileSync, statSync, statfsSync, writeFileSync } from 'node:fs';
+import { readFileSync, statSync, statfsSync, symlinkSync, writeFileSync } from 'node:fs';
 import t from 'tap';
 import {
   disk,
@@ -22,6 +22,26 @@ t.test('options become flags and data, and those for userspace go no further', a
   t.same(topAt(target).options, ['rw', 'nosuid', 'noexec', 'noatime']);
   t.equal(statSync(target).mode & 0o777, 0o710);
   t.equal(statfsSync(target).blocks * statfsSync(target).bsize, 2 ** 20);
+});
+
+t.test('X-mount.mkdir makes a missing target, with its parents', async (t) => {
+  const dir = scratch(t);
+  const modeOf = (path) => statSync(`${dir}/${path}`).mode & 0o777;
+  const tmpfs = (path, option = 'X-mount.mkdir') =>
+    mount({ target: `${dir}/${path}`, type: 'tmpfs', options: [option] });
+  await tmpfs('new');
+  await tmpfs('a/b/deep/', 'X-mount.mkdir=0710');
+  await mount({ source: `${dir}/new`, target: `${dir}/c/bind`, options: ['bind,X-mount.mkdir'] });
+  directory(`${dir}/present`);
+  await tmpfs('present');
+  const made = ['a/b/deep', 'c/bind', 'new', 'present'].map((path) => `${dir}/${path}`);
+  t.same(targetsUnder(dir), made, 'each is mounted once');
+  t.same(['a', 'a/b', 'c'].map(modeOf), [0o710, 0o710, 0o755]);
+
+  symlinkSync('nowhere', `${dir}/dangling`);
+  await t.rejects(tmpfs('dangling/below'), { code: 'ENOENT' });
+  await t.rejects(tmpfs('other', 'X-mount.mkdir=rwx'), TypeError);
+  await t.rejects(tmpfs('other', 'nosuid'), { code: 'ENOENT' }, 'only when asked');
 });
 
 t.test('remounts, moves and changes propagation', async (t) => {

@@ -1,6 +1,5 @@
 // Every mounter behind one interface, that of lib/peers.js: `contender(operations, paths)` gives,
 // for each path, the `{ micros, answer }` of each operation.
-import { mkdir } from 'node:fs/promises';
 import * as mountwarden from 'mountwarden';
 import { execMounter } from '../peers/exec-mounter.js';
 import { EXEC, FLOOR, KUBERNETES, MOBY, OURS } from './names.js';
@@ -11,10 +10,8 @@ const operationsOf = (mounter) => ({
   list: () => mounter.listMounts(),
   under: (under) => mounter.listMounts({ under }),
   refs: (path) => mounter.mountRefs(path),
-  async mount(target) {
-    await mkdir(target, 0o750);
-    await mounter.mount({ source: 'tmpfs', target, type: 'tmpfs' });
-  },
+  mount: (target) =>
+    mounter.mount({ source: 'tmpfs', target, type: 'tmpfs', options: ['X-mount.mkdir=750'] }),
   cleanup: (path) => mounter.cleanupMountPoint(path),
 });
 
