@@ -193,13 +193,13 @@ export class DesiredState {
   #readerFor(wanted: WantedVolume): ObjectReader {
     const reader = this.#objects.readAs(wanted);
     const earlier = wanted.madeFrom;
-    const madeFrom: KubeObject[] = (wanted.madeFrom = []);
+    wanted.madeFrom = [];
     const recall = (kind: Kind, name: string): KubeObject | undefined => {
       const isAsked = (each: KubeObject) => each.kind === kind && each.metadata.name === name;
       const object = earlier.find(isAsked);
       const { uid } = wanted.owner.pod.metadata;
       if (!object || !this.#with.reconciler.hasBeenReady(uid, wanted.volume.name)) return undefined;
-      if (!madeFrom.some(isAsked)) {
+      if (!wanted.madeFrom.some(isAsked)) {
         this.#reportKept(wanted, `${kind}NotFound`, `${kind} "${name}" not found`);
       }
       return object;
@@ -212,7 +212,9 @@ export class DesiredState {
         const message = `${kind} "${name}" not found, and not all of desired state has been read`;
         throw new VolumeError(`${kind}NotFound`, message);
       }
-      if (object && isData && !madeFrom.includes(object)) madeFrom.push(object);
+      if (object && isData && !wanted.madeFrom.includes(object)) {
+        wanted.madeFrom = wanted.madeFrom.concat(object);
+      }
       return object as ObjectOf<K> | undefined;
     };
     return { get, dependOn: (key) => reader.dependOn(key) };

@@ -127,15 +127,15 @@ export abstract class Key implements Runnable {
     this.#run?.abort();
   }
 
-  readonly notify = (notice: Notice): void => {
+  notify(notice: Notice): void {
     this.environment.emit(Object.assign({}, notice, this.subject()));
-  };
+  }
 
   async run(yieldSlot: () => void): Promise<void> {
     const { clock, detachAfterMs } = this.environment;
     const untilDetach = (): number =>
       (this.#tryingSince ??= clock.now()) + detachAfterMs - clock.now();
-    const run = (this.#run = new Run(this.notify, yieldSlot, untilDetach));
+    const run = (this.#run = new Run((notice) => this.notify(notice), yieldSlot, untilDetach));
     const changes = this.#changes;
     try {
       await this.work(run);

@@ -50,7 +50,7 @@ export class VolumeKey<Work, Request, Staged> extends Key implements DeviceUser 
   #isRetired = false;
   #isGone = false;
   #mayExist: boolean;
-  readonly #devices = new Set<DeviceKey<Request, Staged>>();
+  #devices: Set<DeviceKey<Request, Staged>> | undefined;
   #staging: { device: DeviceKey<Request, Staged>; ticket: Ticket<Request, Staged> } | undefined;
   #drifts = 0;
   #driftedAt = -Infinity;
@@ -120,7 +120,7 @@ export class VolumeKey<Work, Request, Staged> extends Key implements DeviceUser 
   }
 
   use(device: DeviceKey<Request, Staged>): void {
-    this.#devices.add(device);
+    (this.#devices ??= new Set()).add(device);
     device.addUser(this);
   }
 
@@ -227,7 +227,7 @@ export class VolumeKey<Work, Request, Staged> extends Key implements DeviceUser 
     if (wanted !== this.#wanted || run.isAborted) return undefined;
     const device = this.#environment.device({ plugin: needed.plugin, id: needed.id });
     this.#staging = { device, ticket: { request: needed.request, isRepair: this.#isEstablished } };
-    this.#devices.add(device);
+    (this.#devices ??= new Set()).add(device);
     device.ask(this, this.#staging.ticket);
     return undefined;
   }
@@ -242,7 +242,7 @@ export class VolumeKey<Work, Request, Staged> extends Key implements DeviceUser 
     this.succeed();
     this.#isGone = true;
     this.#environment.queue.cancelTimer(this);
-    for (const device of this.#devices) device.release(this);
+    for (const device of this.#devices ?? []) device.release(this);
     this.#pod.onGone(this);
   }
 
