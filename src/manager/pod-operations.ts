@@ -6,7 +6,7 @@ import type { OperationContext, PodOperations, SetUpOperation } from '../reconci
 import * as layout from '../spec/layout.js';
 import { POD_RECORD_FORMAT, type PodRecord } from '../store/pod-record.js';
 import { writeRecord } from '../store/record.js';
-import { podSite, subPathSite, volumeSite } from '../teardown/pod-directory.js';
+import { podSite, removeIfBare, subPathSite, volumeSite } from '../teardown/pod-directory.js';
 import type { Site } from '../teardown/site.js';
 import { tearDown, wipeSecrets } from '../teardown/tear-down.js';
 import { unmountSite } from '../teardown/unmount-site.js';
@@ -54,8 +54,10 @@ export class NodePodOperations implements PodOperations<Work, StageRequest, Stag
     }
   }
 
-  removePod(uid: string, context: OperationContext): Promise<void> {
-    return orThrow(tearDown(podSite(this.#pod(uid)), policyFor(this.#with.root, context)));
+  async removePod(uid: string, context: OperationContext): Promise<void> {
+    const pod = this.#pod(uid);
+    if (await removeIfBare(pod)) return;
+    await orThrow(tearDown(podSite(pod), policyFor(this.#with.root, context)));
   }
 
   async deviceOf(work: Work, context: OperationContext) {
@@ -110,6 +112,7 @@ export class NodePodOperations implements PodOperations<Work, StageRequest, Stag
       isOwn: ({ target, type, root: mounted, source }) =>
         target === path && type === 'tmpfs' && mounted === '/' && source === ownSource,
       clearsCovers: context.isWholePod,
+      prunesParents: context.isWholePod,
       ...base,
     };
     drift.forget(path);

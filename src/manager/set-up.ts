@@ -45,7 +45,9 @@ export function siteFor(
     reportProgress: context.reportProgress,
     yieldSlot: context.yieldSlot,
     unmountAll: (place, keep) =>
-      orThrow(unmountSite({ place, boundary, contents: 'kept' }, policyFor(root, context), keep)),
+      orThrow(
+        unmountSite({ place, boundary, contents: 'kept' }, policyFor(root, context), { keep }),
+      ),
     remove: (site) => orThrow(tearDown({ ...site, boundary }, policyFor(root, context))),
   };
 }

@@ -70,6 +70,19 @@ const BOOKKEEPING = new Set([
   'plugins',
 ]);
 
+/**
+ * Removes a deleted pod's directory if its record is all that is left, which is the rule, and
+ * gives whether it did. That takes no look at the mount table: the kernel refuses a mount point.
+ */
+export async function removeIfBare(pod: Place): Promise<boolean> {
+  const [name, ...others] = await namesIn(pod);
+  if (name !== layout.DELETED_POD_RECORD || others.length > 0) return false;
+  const removed = await pod.parent
+    .run([steps.unlink(`${pod.name}/${name}`), steps.removeEmpty(pod.name)])
+    .catch(ignoring('ENOENT', 'ENOTEMPTY', 'EISDIR', 'EBUSY', 'EXDEV'));
+  return removed !== undefined;
+}
+
 /** What is left of a pod's directory once its volumes have gone. */
 export function podSite(pod: Place): Site {
   const isBookkeeping = (name: string): boolean =>

@@ -67,17 +67,27 @@ function mountAppeared(place: { path: string }): VolumeError {
   });
 }
 
+/** Removes the empty directories above a path, all but the first name in it. */
+function pruning(relative: string): steps.Step[] {
+  const { parent } = split(relative);
+  if (!parent.includes('/')) return [];
+  const removal = steps.tolerating(steps.removeEmpty(parent), 'ENOTEMPTY', 'ENOENT');
+  return [removal, ...pruning(parent)];
+}
+
 /** Removes a site that has no mount in it. The kernel refuses if it has one after all. */
 export async function removeFiles(
   site: Site,
   policy: TeardownPolicy,
 ): Promise<VolumeError | undefined> {
-  const { place } = site;
+  const { place, boundary } = site;
   try {
     if (site.contents === 'kept') return await keepFiles(site, policy);
     const use = site.waitsForContainers && (await findUse(site).catch(ignoring('ELOOP')));
     if (use) return use;
-    await place.parent.run([steps.removeTree(place.name)], { signal: policy.signal });
+    const relative = below(boundary.parent.path, place.path);
+    const removal = [steps.removeTree(relative), ...(site.prunesParents ? pruning(relative) : [])];
+    await boundary.parent.run(removal, { signal: policy.signal });
     return undefined;
   } catch (error) {
     // If what leads there is missing or no directory, there is no such site.

@@ -24,6 +24,8 @@ export interface Site {
   isOwn?: ((mount: MountEntry) => boolean) | undefined;
   /** Mounts between `boundary` and `place` go too. Only when the whole boundary is going. */
   clearsCovers?: boolean | undefined;
+  /** So do the directories between them, if disposable contents were all that they held. */
+  prunesParents?: boolean | undefined;
 }
 
 export interface TeardownPolicy {

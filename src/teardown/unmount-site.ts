@@ -1,5 +1,6 @@
 import { describeHolders, findHoldersOfMounts, type HolderReport } from '../mount/holders.js';
 import type { MountEntry } from '../mount/table/entry.js';
+import type { MountTable } from '../mount/table/mount-table.js';
 import { clearMounts, type Hindrance } from '../mount/unmount/clear.js';
 import type { UnmountPolicy } from '../mount/unmount/execute.js';
 import { VolumeError } from '../spec/volume-error.js';
@@ -112,10 +113,10 @@ class Unmounting implements UnmountPolicy {
 export async function unmountSite(
   site: Site,
   policy: TeardownPolicy,
-  keep?: number,
+  { keep, surveyed }: { keep?: number | undefined; surveyed?: MountTable } = {},
 ): Promise<VolumeError | undefined> {
   const unmounting = new Unmounting(site, policy);
-  const hindrances = await clearMounts(surveyMounts(site, keep), unmounting);
+  const hindrances = await clearMounts(surveyMounts(site, keep), unmounting, surveyed);
   // One that will clear by itself comes first, so that the next attempt is timed for it.
   const hindrance = hindrances.find(({ kind }) => kind === 'busy') ?? hindrances[0];
   return hindrance && unmounting.explain(hindrance);

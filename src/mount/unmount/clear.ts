@@ -31,16 +31,19 @@ const MAX_ROUNDS = 1000;
 
 /**
  * Surveys, plans and unmounts until nothing is left or nothing more will go. One unmount can
- * remove many mounts, or uncover others, so it looks again whenever a step was passed over.
+ * remove many mounts, or uncover others, so it looks again whenever a step was passed over. A
+ * caller that has just looked gives that table for the first round.
  */
 export async function clearMounts(
   clearance: Clearance,
   policy: UnmountPolicy,
+  surveyed?: MountTable,
 ): Promise<Hindrance[]> {
   const { index } = clearance.anchor.namespace;
   let isStalled = false;
+  let table = surveyed ?? (await index.current());
   for (let round = 1; ; round++) {
-    const plans = planClearance(clearance, await (isStalled ? index.reload() : index.current()));
+    const plans = planClearance(clearance, table);
     if (plans.length === 0) return [];
     const { isComplete, removed, obstacles } = await executeUnmounts(
       clearance.anchor,
@@ -52,5 +55,6 @@ export async function clearMounts(
       return plans.map(({ mount }) => ({ kind: 'hidden', mount }));
     }
     isStalled = removed === 0;
+    table = await (isStalled ? index.reload() : index.current());
   }
 }
