@@ -76,11 +76,6 @@ Value hold(Cursor& cursor, const Arguments& /*unused*/) {
   return {};
 }
 
-Value returnToHeld(Cursor& cursor, const Arguments& /*unused*/) {
-  cursor.here = cursor.held;
-  return {};
-}
-
 Value keep(Cursor& cursor, const Arguments& /*unused*/) {
   if (isInChild()) throw std::logic_error("a child process can't return a descriptor");
   return cursor.here.handle;
@@ -97,8 +92,7 @@ Value lock(Cursor& cursor, const Arguments& arguments) {
 }
 
 const StepTable steps{{"start", start}, {"open", open}, {"enter", enter},
-                      {"hold", hold},   {"keep", keep}, {"returnToHeld", returnToHeld},
-                      {"lock", lock}};
+                      {"hold", hold},   {"keep", keep}, {"lock", lock}};
 
 }  // namespace
 }  // namespace mw

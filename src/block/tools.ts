@@ -2,10 +2,10 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { fstatSync, readSync } from 'node:fs';
+import { openMemoryFile } from '../mount/block-steps.js';
 import { hasCode } from '../mount/errors.js';
 import { closeHandle, descriptorOf, type Handle } from '../mount/handle.js';
 import { Namespace } from '../mount/namespace.js';
-import { step } from '../mount/steps.js';
 import { VolumeError } from '../spec/volume-error.js';
 import type { Disk } from './disk.js';
 
@@ -17,8 +17,6 @@ export interface ToolResult {
 }
 
 const MAX_OUTPUT = 4096;
-
-const openMemoryFile = step<Handle>('openMemoryFile');
 
 /** A service's or an ordinary user's PATH often lacks the directories that these tools are in. */
 const searchPath = (): string => [process.env['PATH'], '/usr/sbin:/sbin'].filter(Boolean).join(':');

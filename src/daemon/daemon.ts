@@ -2,13 +2,13 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Engine } from '../manager/engine.js';
 import { answerProbe, serveProbes, type Probes, type TcpAddress } from '../service/health.js';
-import { releaseMemoryWhenQuiet } from '../service/idle-memory.js';
+import { limitHeapGrowth, releaseMemoryWhenQuiet } from '../service/heap.js';
 import type { Logger } from '../service/logger.js';
 import { Metrics, addProcessMetrics } from '../service/metrics.js';
 import { whenAborted } from '../service/signals.js';
 import { answer } from './api.js';
 import { Catalog } from './catalog.js';
-import { EventLog, tapEvents } from './event-log.js';
+import { EventLog } from './event-log.js';
 import { FolderWatcher } from './folder-watcher.js';
 import { whyStalled } from './liveness.js';
 import { openEngine, type EngineSettings } from './open-engine.js';
@@ -51,11 +51,14 @@ export async function runDaemon(
   const metrics = new Metrics();
   const events = new EventLog();
   const count = countEvents(metrics);
-  const tapped = tapEvents(logger, (event) => {
-    events.add(event);
-    count(event);
+  limitHeapGrowth();
+  const engine = await openEngine(settings, logger, {
+    around: timeOperations(metrics),
+    onEvent(event) {
+      events.add(event);
+      count(event);
+    },
   });
-  const engine = await openEngine(settings, tapped, timeOperations(metrics));
   const parts: { close(): void }[] = [];
   try {
     const noteActivity = releaseMemoryWhenQuiet(() => engine.reconciler.load().queued > 0);

@@ -1,6 +1,5 @@
 import type { Writable } from 'node:stream';
 import type { VolumeEvent } from '../manager/status.js';
-import type { EngineLogger } from './open-engine.js';
 
 const KEPT = 1000;
 
@@ -31,20 +30,6 @@ export class EventLog {
     output.on('drain', pump).once('close', () => this.#readers.delete(pump));
     pump();
   }
-}
-
-/** The engine logs each event, also those of its opening, which come before anyone can subscribe. */
-export function tapEvents(
-  logger: EngineLogger,
-  onEvent: (event: VolumeEvent) => void,
-): EngineLogger {
-  const at = (level: keyof EngineLogger) => (fields: unknown, message?: unknown) => {
-    const type = level === 'warn' ? 'Warning' : 'Normal';
-    const event = { time: new Date().toISOString(), type, ...(fields as object), message };
-    logger[level](fields, String(message));
-    onEvent(event as VolumeEvent);
-  };
-  return { debug: at('debug'), info: at('info'), warn: at('warn') };
 }
 
 function droppedLine(count: number): string {

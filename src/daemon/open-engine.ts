@@ -1,4 +1,4 @@
-import { Engine } from '../manager/engine.js';
+import { Engine, type EngineHooks } from '../manager/engine.js';
 import type { Interceptor } from '../manager/intercept.js';
 import { hasCapability } from '../mount/capabilities.js';
 import { Namespace } from '../mount/namespace.js';
@@ -7,8 +7,6 @@ import { RootError, absoluteRoot } from '../store/root.js';
 import { refuseContainerSource } from './container-sources.js';
 import { explainIsolation, hasPeers, whyIsolated } from './propagation.js';
 import { findSurroundings } from './surroundings.js';
-
-export type EngineLogger = Pick<Logger, 'debug' | 'info' | 'warn'>;
 
 export interface EngineSettings {
   root: string;
@@ -36,8 +34,8 @@ function refusingContainerSources(
 /** Opens the root for `run`, having checked that its mounts will be where they are expected. */
 export async function openEngine(
   settings: EngineSettings,
-  logger: EngineLogger,
-  timing?: Interceptor,
+  logger: Logger,
+  { around, onEvent }: Omit<EngineHooks, 'namespace'> = {},
 ): Promise<Engine> {
   const { root, mountNamespace, allowNonRoot, concurrency, hostPropagation } = settings;
   const surroundings = hostPropagation === 'ignore' ? 'host' : findSurroundings(mountNamespace);
@@ -69,8 +67,11 @@ export async function openEngine(
       detachAfterMs: settings.detachAfter,
       logger,
     },
-    namespace,
-    surroundings === 'container' ? refusingContainerSources(namespace, timing) : timing,
+    {
+      namespace,
+      onEvent,
+      around: surroundings === 'container' ? refusingContainerSources(namespace, around) : around,
+    },
   );
   try {
     const isInDoubt =

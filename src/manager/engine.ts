@@ -38,6 +38,14 @@ const TRAVERSABLE_MODE = 0o711;
 const CLOSE_GRACE_MS = 1000;
 const ROUTINE_EVENTS = new Set(['SuccessfulMountVolume', 'SuccessfulUnmountVolume']);
 
+export interface EngineHooks {
+  /** The engine takes it over, and releases it. */
+  namespace?: Namespace | undefined;
+  around?: Interceptor | undefined;
+  /** Unlike a later subscriber, it hears the events of the opening too. */
+  onEvent?: ((event: VolumeEvent) => void) | undefined;
+}
+
 /** The manager's parts, wired together. It takes validated objects. The commands use it directly. */
 export class Engine {
   readonly root: Root;
@@ -52,15 +60,10 @@ export class Engine {
   readonly #announcedReady = new Set<string>();
   #closing: Promise<void> | undefined;
 
-  /** The engine takes over `namespace`, if one is given, and releases it. */
-  static async open(
-    options: VolumeManagerOptions,
-    given?: Namespace,
-    around?: Interceptor,
-  ): Promise<Engine> {
+  static async open(options: VolumeManagerOptions, hooks: EngineHooks = {}): Promise<Engine> {
     checkManagerOptions(options);
     const plugins = new PluginRegistry(builtInPlugins(options), options.plugins);
-    const namespace = given ?? Namespace.acquire(options.mountNamespace);
+    const namespace = hooks.namespace ?? Namespace.acquire(options.mountNamespace);
     const parentMode = options.allowNonRoot ? TRAVERSABLE_MODE : DIRECTORY_MODE;
     let root: Root | undefined;
     let engine: Engine | undefined;
@@ -78,9 +81,10 @@ export class Engine {
         root,
         plugins,
         parentMode,
-        around,
+        around: hooks.around,
         claims: await Claims.open(root.place),
       });
+      if (hooks.onEvent) engine.subscribe(hooks.onEvent);
       await engine.#recover();
       return engine;
     } catch (error) {

@@ -1,10 +1,12 @@
 /** From a pod's volume to what the reconciler needs. Pure, but for what it reads of the objects. */
 import { hash } from 'node:crypto';
 import { messageOf } from '../mount/errors.js';
+import { MS } from '../mount/flags.js';
+import { parseOptions } from '../mount/options.js';
 import type { DesiredVolume } from '../reconciler/ports.js';
 import type { VolumeLocation } from '../spec/layout.js';
 import type { Pod, Volume } from '../spec/objects.js';
-import { VolumeError } from '../spec/volume-error.js';
+import { failure, VolumeError } from '../spec/volume-error.js';
 import type { Lookup, VolumePlugin, VolumeSource } from '../volume/plugin.js';
 import type { SubPath } from '../volume/sub-paths.js';
 import type { Claims } from './claims.js';
@@ -30,9 +32,6 @@ export interface Resolution {
   objects: ObjectReader;
 }
 
-const failure = (reason: string, message: string): VolumeError =>
-  new VolumeError(reason, message, { permanent: true });
-
 function isReadOnly(source: VolumeSource): boolean {
   const persistent = source.persistentVolume?.spec;
   const flagged = [source, persistent].flatMap((each) => [
@@ -42,7 +41,7 @@ function isReadOnly(source: VolumeSource): boolean {
   ]);
   return (
     [source.persistentVolumeClaim, ...flagged].some((each) => each?.readOnly) ||
-    (persistent?.mountOptions.includes('ro') ?? false)
+    (parseOptions(persistent?.mountOptions ?? []).set & MS.RDONLY) !== 0
   );
 }
 

@@ -83,3 +83,5 @@ export const openUevents: Step<Handle> = step('openUevents');
 
 /** Each is NUL-separated `KEY=value` fields. A null stands for some that were lost. */
 export const readUevents = (socket: Handle): Step<(Buffer | null)[]> => step('readUevents', socket);
+
+export const openMemoryFile: Step<Handle> = step('openMemoryFile');

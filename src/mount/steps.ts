@@ -56,9 +56,8 @@ export const enter = (
   options: { crossMounts?: boolean; create?: number | undefined } = {},
 ): Step<null> => step('enter', path, options.crossMounts ?? false, options.create);
 
-/** Remembers here, for `returnToHeld` or as the source of a bind or a move. */
+/** Remembers here, as the source of a bind or a move. */
 export const hold: Step<null> = step('hold');
-export const returnToHeld: Step<null> = step('returnToHeld');
 
 /** Gives here as a handle, which keeps its mount busy until closed. */
 export const keep: Step<Handle> = step('keep');

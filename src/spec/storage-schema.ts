@@ -1,7 +1,5 @@
 // PersistentVolumes and their claims.
 import * as z from 'zod';
-import { MS } from '../mount/flags.js';
-import { parseOptions } from '../mount/options.js';
 import { blankIsAbsent, byteSize, choice, flag, list, mapping, withOneSource } from './fields.js';
 import {
   absolutePath,
@@ -28,11 +26,6 @@ const volumeMode = choice('Filesystem', 'Block');
 const storage = mapping({ storage: byteSize.default(0) }).prefault({});
 const namespacedName = { name: objectName, namespace };
 const TOP_LEVEL = { ignored: ['apiVersion', 'status'] };
-
-// A lone `ro` is what makes the volume read-only, so one within "ro,noatime" gets one too.
-const mountOptions = list(nonEmptyText).transform((options): readonly string[] =>
-  parseOptions(options).set & MS.RDONLY && !options.includes('ro') ? [...options, 'ro'] : options,
-);
 
 const csi = mapping(
   {
@@ -61,7 +54,7 @@ const volumeSpec = withOneSource(
     ),
     storageClassName: blankIsAbsent(objectName.default('')),
     claimRef: mapping(namespacedName, { open: true }).optional(),
-    mountOptions,
+    mountOptions: list(nonEmptyText),
     volumeMode,
   },
   {

@@ -58,6 +58,18 @@ t.test('the walk follows no symlink and enters no mount', ROOT, async (t) => {
   t.strictSame(untouched.map(snapshot), planted);
 });
 
+t.test('a directory large enough for two threads is changed whole', ROOT, async (t) => {
+  const { node, data } = await nodeWithData(t);
+  const planted = plantCanary(`${node.dir}/outside`);
+  for (let i = 0; i < 1500; i++) {
+    if (i % 10 === 0) fs.symlinkSync(`${node.dir}/outside/.hidden`, `${data}/${i}`);
+    else fs.writeFileSync(`${data}/${i}`, '');
+  }
+  await node.up([grouped('p', 2000)]);
+  t.same(entriesOutside(2000, data), []);
+  t.strictSame(snapshot(`${node.dir}/outside`), planted);
+});
+
 t.test('OnRootMismatch trusts the root, and Always does not', ROOT, async (t) => {
   const { node, data } = await nodeWithData(t);
   const groupAfter = async (...settings) => {

@@ -4,11 +4,13 @@ import '../../../test/support/isolate.cjs';
 import assert from 'node:assert/strict';
 import { readFileSync } from 'node:fs';
 import { VolumeManager } from 'mountwarden/volumes';
+import { limitHeapGrowth } from '../../../dist/service/heap.js';
 import { objectsOf, pathsOf, podLife, refsOf, secretOf } from './pods.js';
 import { repeat, timed } from './sampling.js';
 import { usageDuring } from './usage.js';
 
-const [root] = process.argv.slice(2);
+const [root, heap] = process.argv.slice(2);
+if (heap === 'limited') limitHeapGrowth();
 const ofEachPod = (count, make) => Array.from({ length: count }, (_, i) => make(i)).flat();
 let manager;
 let secretVersion = 0;

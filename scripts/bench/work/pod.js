@@ -14,7 +14,7 @@ import { execDriver } from '../peers/exec-mounter.js';
 const OPENERS = {
   [OURS]: (root) => VolumeManager.open({ root }),
   [EXEC]: async (root) =>
-    VolumeManager.over(await Engine.open({ root }, new Namespace(null, execDriver))),
+    VolumeManager.over(await Engine.open({ root }, { namespace: new Namespace(null, execDriver) })),
 };
 const PHASES = { up: 'Pod, apply to ready', down: 'Pod, delete to gone' };
 

@@ -13,9 +13,17 @@ import { interleave, mapValues } from '../lib/sampling.js';
 const FEW = 10;
 const pods = (count) => `${count.toLocaleString('en')} pods`;
 
-async function startManager(bench, root, wrapper = []) {
+/** The heap is `limited` as the daemon's is, or has Node's `default` settings. */
+async function startManager(bench, root, { wrapper = [], heap = 'limited' } = {}) {
   const script = fromRoot('scripts/bench/lib/manager-process.js');
-  const [command, ...args] = [...wrapper, process.execPath, ...process.execArgv, script, root];
+  const [command, ...args] = [
+    ...wrapper,
+    process.execPath,
+    ...process.execArgv,
+    script,
+    root,
+    heap,
+  ];
   const child = spawn(command, args, { stdio: ['ignore', 'inherit', 'inherit', 'ipc'] });
   const exited = once(child, 'exit');
 
@@ -43,9 +51,9 @@ function checkAllReady(root, count) {
   return ids;
 }
 
-async function lifeOf(bench, count, whileUp) {
+async function lifeOf(bench, count, { heap, whileUp } = {}) {
   const root = `${scratch(bench)}/root`;
-  const first = await startManager(bench, root);
+  const first = await startManager(bench, root, { heap });
   await first.tell('warm', bench.isQuick ? 30 : 200);
   const up = await first.tell('converge', count);
   const mounts = checkAllReady(root, count);
@@ -53,7 +61,7 @@ async function lifeOf(bench, count, whileUp) {
   await first.stop();
 
   // Not warmed, since that would index the table before the clock starts.
-  const second = await startManager(bench, root);
+  const second = await startManager(bench, root, { heap });
   const restart = await second.tell('converge', count);
   assert.deepEqual(checkAllReady(root, count), mounts, 'The restart has mounted anew');
   const down = await second.tell('clear', count);
@@ -68,7 +76,10 @@ async function lifeOf(bench, count, whileUp) {
     'loop delay p99, ms': delayP99Ms,
     'longest, ms': delayMaxMs,
   });
-  bench.record(pods(count), mapValues(phases, row));
+  bench.record(
+    heap === 'default' ? `${pods(count)}, embedded` : pods(count),
+    mapValues(phases, row),
+  );
   return phases;
 }
 
@@ -91,12 +102,15 @@ await benchmark(async (bench) => {
   const base = await bench.scoped(() => lifeOf(bench, small));
 
   // In a namespace of its own, where the many pods' mounts don't show.
-  const few = await startManager(bench, `${scratch(bench)}/root`, ['unshare', '--mount']);
+  const few = await startManager(bench, `${scratch(bench)}/root`, {
+    wrapper: ['unshare', '--mount'],
+  });
   await few.tell('converge', FEW);
   // The many pods will warm the other manager.
   await few.tell('addPods', small);
   await few.tell('updateSecret', small);
-  const phases = await lifeOf(bench, large, (many) => compareOneChange(bench, few, many, large));
+  const whileUp = (many) => compareOneChange(bench, few, many, large);
+  const phases = await bench.scoped(() => lifeOf(bench, large, { whileUp }));
 
   for (const [phase, { micros, rssMiB, delayP99Ms }] of Object.entries(phases)) {
     const work = `${pods(large)}, ${phase}`;
@@ -105,4 +119,9 @@ await benchmark(async (bench) => {
     bench.target(work, 'RSS under 200 MiB', rssMiB, { under: 200, unit: 'MiB' });
     bench.target(work, 'event-loop delay p99 under 20 ms', delayP99Ms, { under: 20, unit: 'ms' });
   }
+  if (bench.isQuick) return;
+  const embedded = Object.values(await lifeOf(bench, large, { heap: 'default' }));
+  const peak = Math.max(...embedded.map(({ rssMiB }) => rssMiB));
+  const work = `${pods(large)}, embedded with Node's default heap`;
+  bench.target(work, 'RSS under 200 MiB', peak, { under: 200, unit: 'MiB' });
 });

@@ -68,7 +68,7 @@ const KINDS = [
   'open device',
 ];
 
-export const withoutDeleted = (path: string): string => path.replace(/ \(deleted\)$/, '');
+const withoutDeleted = (path: string): string => path.replace(/ \(deleted\)$/, '');
 
 /** The mounts that a path may be on, judged by its text: all the layers at the nearest target. */
 export function mountsAround(table: MountTable, path: string): MountEntry[] {

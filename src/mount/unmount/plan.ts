@@ -48,7 +48,7 @@ function mountPointOf(table: MountTable, mount: MountEntry): { device: number; p
 }
 
 /** Whether `mount` is attached at or below the directory that `outer` is, by whatever path. */
-export function isAttachedWithin(table: MountTable, mount: MountEntry, outer: MountEntry): boolean {
+function isAttachedWithin(table: MountTable, mount: MountEntry, outer: MountEntry): boolean {
   const [inner, around] = [mountPointOf(table, mount), mountPointOf(table, outer)];
   return inner.device === around.device && isWithin(inner.path, around.path);
 }

@@ -1,4 +1,10 @@
-import { getHeapStatistics } from 'node:v8';
+/** Keeping a long-running command's heap near what it needs. A library would leave V8 alone. */
+import { getHeapStatistics, setFlagsFromString } from 'node:v8';
+
+/** On a machine with much memory, V8 lets the heap grow to four times what is live. */
+export function limitHeapGrowth(): void {
+  setFlagsFromString('--heap-growing-percent=25');
+}
 
 const QUIET_MS = 2000;
 /** A collection stops the event loop, so it is not worth making for less. */
