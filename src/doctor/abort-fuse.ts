@@ -10,11 +10,11 @@ import { stackedOn } from '../mount/holders/match.js';
 import { scanProcesses } from '../mount/holders/scan.js';
 import { isWithin } from '../mount/paths.js';
 import type { Place } from '../mount/place.js';
+import { placeOfMount } from '../mount/place-of-mount.js';
 import { deviceOf, type MountEntry } from '../mount/table/entry.js';
 import type { Notice } from '../spec/volume-error.js';
 import type { Kubelet } from './kubelet-process.js';
 import { identifyOthers } from './survey/holders.js';
-import { placeOfMount } from './survey/mounts.js';
 
 const TIMEOUT_MS = 2000;
 

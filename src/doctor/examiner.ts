@@ -1,5 +1,6 @@
 /** Looks at a kubelet's root and says what is wrong. It changes nothing. */
-import { groupBy, shareFresh } from './collections.js';
+import { shareFresh } from '../mount/share-fresh.js';
+import { groupBy } from './collections.js';
 import { DoctorInputError } from './errors.js';
 import { caseOf, type Case, type PodRef } from './finding.js';
 import { uidOfPath, type KubeletRoot } from './kubelet-root.js';
@@ -27,6 +28,7 @@ export interface ExaminerOptions {
   /** Why there is no source. */
   whyNoSource?: string | undefined;
   probeTimeoutMs?: number | undefined;
+  scanTimeoutMs?: number | undefined;
   overridesDrivers?: boolean | undefined;
   podLogs?: string | undefined;
 }
@@ -169,7 +171,8 @@ export class Examiner {
       const isEmptied = directory.volumes.length + directory.subPaths.length === 0;
       return mayBeStopped && (!isEmptied || isNamed || pod.state === 'orphaned');
     };
-    const scan = standings.some(wantsHolders) && (await scanForHolders(root));
+    const scan =
+      standings.some(wantsHolders) && (await scanForHolders(root, this.#options.scanTimeoutMs));
     const holdersOf = scan && holdersFrom(root, scan, host);
     const byPod = groupBy(mounts, ({ target }) => uidOfPath(root, target));
     const ailments = await probing;

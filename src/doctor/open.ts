@@ -15,7 +15,7 @@ const API_TIMEOUT_MS = 10_000;
 
 export interface OpenOptions extends Pick<
   ExaminerOptions,
-  'probeTimeoutMs' | 'overridesDrivers' | 'podLogs'
+  'probeTimeoutMs' | 'scanTimeoutMs' | 'overridesDrivers' | 'podLogs'
 > {
   kubeletRoot?: string | undefined;
   pods?: string | undefined;

@@ -23,6 +23,16 @@ async function open(t, node, options) {
 const sweepWith = async (examiner, options) =>
   sweep(examiner, await examiner.examine(), { ...AT_ONCE, ...options });
 
+t.test('a search for holders that runs out of time deletes nothing', asRoot, async (t) => {
+  const node = kubeletTree(t);
+  const [withFiles, bare] = [node.pod('orphaned'), node.pod('orphaned')];
+  const file = `${withFiles.emptyDir()}/file`;
+  await sweepWith(await open(t, node, { scanTimeoutMs: 0 }));
+  t.same([file, bare.path].map(existsSync), [true, true]);
+  await sweepWith(await open(t, node));
+  t.same([withFiles.path, bare.path].map(existsSync), [false, false]);
+});
+
 t.test('a list that may be incomplete removes nothing', asRoot, async (t) => {
   const node = kubeletTree(t);
   const orphan = node.pod('orphaned');

@@ -45,7 +45,8 @@ export function podCase(facts: PodFacts): Case {
 
   if (pod.state === 'orphaned') {
     result.findings.unshift(...orphanFindings(facts, spared));
-    if (spared.length === 0 && facts.holders.ofFiles.length === 0) {
+    const { ofFiles, isCutShort } = facts.holders;
+    if (spared.length === 0 && ofFiles.length === 0 && !isCutShort) {
       const effect = "the kubelet's own files are deleted, and any others go to quarantine";
       result.actions.push({ verb: 'remove', site: podSite(place), effect, isLast: true });
     }

@@ -108,6 +108,10 @@ export function remedyFor(
     const text = `${part.path} stays, since a process is using files in it`;
     return { actions: removeObstacle(facts, part), spared: { because: 'holder', text } };
   }
+  if (facts.holders.isCutShort) {
+    const text = `${part.path} stays, since the search for processes that use it did not finish`;
+    return { actions: removeObstacle(facts, part), spared: { because: 'holder', text } };
+  }
   const site = siteOf(facts, part);
   return { actions: [{ verb: 'remove', site, effect: EFFECTS[site.contents] }] };
 }

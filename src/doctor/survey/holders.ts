@@ -18,12 +18,14 @@ export interface PodHolders {
   ofMounts: Map<number, Holder[]>;
   /** Those with a file of the pod's directory itself. */
   ofFiles: Holder[];
+  /** The search ran out of time, so there may be others. */
+  isCutShort: boolean;
 }
 
-export const NO_HOLDERS: PodHolders = { ofMounts: new Map(), ofFiles: [] };
+export const NO_HOLDERS: PodHolders = { ofMounts: new Map(), ofFiles: [], isCutShort: false };
 
-export const scanForHolders = (root: KubeletRoot): Promise<Scan> =>
-  scanProcesses(root.namespace, { timeoutMs: SCAN_TIMEOUT_MS });
+export const scanForHolders = (root: KubeletRoot, timeoutMs = SCAN_TIMEOUT_MS): Promise<Scan> =>
+  scanProcesses(root.namespace, { timeoutMs });
 
 const toFinding = ({ pid, how, path }: Reference): Finding => ({ pid, how, path });
 
@@ -68,6 +70,10 @@ export function holdersFrom(root: KubeletRoot, scan: Scan, host: MountEntry | un
       if (holders.length > 0) ofMounts.set(mount.id, holders);
     }
     const ofFiles = [...(onHost.get(uid) ?? []), ...(byMount.get('files') ?? [])];
-    return { ofMounts, ofFiles: await identifyOthers(root.namespace, ofFiles) };
+    return {
+      ofMounts,
+      ofFiles: await identifyOthers(root.namespace, ofFiles),
+      isCutShort: scan.isCutShort,
+    };
   };
 }

@@ -1,7 +1,8 @@
 /** The mounts below a directory, and whether each answers. */
 import { ignoring } from '../../mount/errors.js';
-import { below, isWithin, split } from '../../mount/paths.js';
+import { isWithin, split } from '../../mount/paths.js';
 import type { Place } from '../../mount/place.js';
+import { placeOfMount } from '../../mount/place-of-mount.js';
 import { probeHealth, type Health } from '../../mount/probe.js';
 import * as steps from '../../mount/steps.js';
 import { deviceOf, hasServer, type MountEntry } from '../../mount/table/entry.js';
@@ -40,12 +41,6 @@ export function lineageOf(table: MountTable, mount: MountEntry): MountEntry[] {
   const lineage: MountEntry[] = [];
   for (let at: MountEntry | undefined = mount; at; at = table.parentOf(at)) lineage.push(at);
   return lineage;
-}
-
-/** A mount's target, reached from a directory above it across any mounts between. */
-export function placeOfMount(top: Place, { target }: MountEntry): Place {
-  const { parent, name } = split(below(top.path, target));
-  return (parent === '' ? top : top.across(parent)).child(name);
 }
 
 /** The mount that a directory is on. */

@@ -3,6 +3,7 @@ import { hasCode } from '../errors.js';
 import type { Namespace, WaitOptions } from '../namespace.js';
 import type { PackedTable } from '../native/addon.js';
 import { join, split } from '../paths.js';
+import { shareFresh } from '../share-fresh.js';
 import { step, tolerating } from '../steps.js';
 import { deviceOf, type MountEntry } from '../table/entry.js';
 import { MountTable } from '../table/mount-table.js';
@@ -153,23 +154,12 @@ function file(scan: Scan, reference: Reference, table: MountTable | undefined): 
 const nothingSeen = (): Scan =>
   arrange({ here: '', home: '', views: [], tasks: [], hasGaps: true, isCutShort: true }, null);
 
-/** Callers share a scan, but only one that starts after they asked: an older one may be stale. */
 function shared(scan: (namespace: Namespace) => Promise<Scan>) {
-  const turns = new WeakMap<Namespace, { last: Promise<unknown>; next?: Promise<Scan> }>();
+  const scanners = new WeakMap<Namespace, () => Promise<Scan>>();
   const nextScan = (namespace: Namespace): Promise<Scan> => {
-    const turn = turns.get(namespace) ?? { last: Promise.resolve() };
-    turns.set(namespace, turn);
-    if (turn.next) return turn.next;
-    const next = turn.last.then(() => {
-      delete turn.next;
-      return scan(namespace);
-    });
-    turn.next = next;
-    turn.last = next.then(
-      () => {},
-      () => {},
-    );
-    return next;
+    const scanner = scanners.get(namespace) ?? shareFresh(() => scan(namespace));
+    scanners.set(namespace, scanner);
+    return scanner();
   };
 
   /** Past the deadline it gives a scan that is empty and incomplete. */

@@ -2,8 +2,8 @@ import { hasCode, ignoring, type MountError } from '../errors.js';
 import { MNT, MS } from '../flags.js';
 import { mountStep } from '../mount-steps.js';
 import type { RunOptions } from '../namespace.js';
-import { below, split } from '../paths.js';
 import type { Place } from '../place.js';
+import { placeOfMount } from '../place-of-mount.js';
 import { probeHealth } from '../probe.js';
 import { peerGroupOf, type MountEntry } from '../table/entry.js';
 import { layersOf, mountsOf, type UnmountPlan } from './plan.js';
@@ -140,8 +140,7 @@ class Execution {
   }
 
   #placeOf({ mount, mayHang }: UnmountPlan): Place {
-    const { parent, name } = split(below(this.#anchor.path, mount.target));
-    const place = (parent === '' ? this.#anchor : this.#anchor.across(parent)).child(name);
+    const place = placeOfMount(this.#anchor, mount);
     return mayHang ? place.isolated() : place;
   }
 
