@@ -25,7 +25,7 @@ class Regrouping : public TreeWalk {
   }
 
   static int stat(int fd, struct statx& status) {
-    return statAt(fd, "", 0, STATX_TYPE | STATX_MODE | STATX_GID, status);
+    return statAt(fd, "", 0, STATX_TYPE | STATX_MODE | STATX_GID | STATX_NLINK, status);
   }
 
  private:
@@ -38,8 +38,17 @@ class Regrouping : public TreeWalk {
       return true;
     }
     if (S_ISDIR(status.stx_mode)) return false;
-    if (const char* failed = regroup(fd.get(), status)) noteFailure(errno, failed, name);
+    const char* failed = status.stx_nlink > 1 ? regroupLinked(fd.get()) : regroup(fd.get(), status);
+    if (failed != nullptr) noteFailure(errno, failed, name);
     return true;
+  }
+
+  // The other thread may be at another link, between the chown that clears setuid and the chmod
+  // that restores it. A mode that was read then would lose the bit for good.
+  const char* regroupLinked(int fd) {
+    const std::lock_guard lock(linkedMutex_);
+    struct statx status;
+    return stat(fd, status) < 0 ? "statx" : regroup(fd, status);
   }
 
   bool visitDirectory(int /*parent*/, const char* name, int directory) override {
@@ -54,6 +63,7 @@ class Regrouping : public TreeWalk {
   gid_t gid_;
   mode_t fileBits_;
   mode_t directoryBits_;
+  std::mutex linkedMutex_;
 };
 
 // (gid, bits to add to files, bits to add to directories). The current directory changes last,

@@ -70,6 +70,22 @@ t.test('a directory large enough for two threads is changed whole', ROOT, async 
   t.strictSame(snapshot(`${node.dir}/outside`), planted);
 });
 
+t.test('a setuid file keeps its bit when two threads meet at its hard links', ROOT, async (t) => {
+  const { node, data } = await nodeWithData(t);
+  const files = Array.from({ length: 1000 }, (_, i) => `${data}/${i}`);
+  for (const file of files) {
+    fs.writeFileSync(file, '');
+    for (const link of ['a', 'b', 'c']) fs.linkSync(file, `${file}${link}`);
+  }
+  let changedWrongly = 0;
+  for (let fsGroup = 2000; fsGroup < 2015; fsGroup++) {
+    for (const file of files) fs.chmodSync(file, 0o4755);
+    await node.up([grouped('p', fsGroup)]);
+    changedWrongly += files.filter((file) => modeOf(file) !== 0o4775).length;
+  }
+  t.equal(changedWrongly, 0);
+});
+
 t.test('OnRootMismatch trusts the root, and Always does not', ROOT, async (t) => {
   const { node, data } = await nodeWithData(t);
   const groupAfter = async (...settings) => {
