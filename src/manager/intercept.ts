@@ -28,6 +28,7 @@ export function intercepted(operations: Operations, around: Interceptor | undefi
       recordPod: pods.recordPod.bind(pods),
       markDeleted: pods.markDeleted.bind(pods),
       removePod: pods.removePod.bind(pods),
+      wipeSecrets: pods.wipeSecrets.bind(pods),
       deviceOf: (work, context) =>
         around({ name: 'deviceOf', plugin: work.plugin.name, work }, () =>
           pods.deviceOf(work, context),

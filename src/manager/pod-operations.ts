@@ -96,28 +96,22 @@ export class NodePodOperations implements PodOperations<Work, StageRequest, Stag
     return ready;
   }
 
+  async wipeSecrets(uid: string, location: layout.VolumeLocation): Promise<void> {
+    await wipeSecrets(this.#siteOf(uid, location, false));
+  }
+
   async tearDown(
     uid: string,
     location: layout.VolumeLocation,
     context: OperationContext & { readonly isWholePod: boolean },
   ): Promise<void> {
     const { root, plugins, mounter, drift } = this.#with;
-    const pod = this.#pod(uid);
-    const plugin = plugins.named(location.plugin);
-    const ownSource = layout.tmpfsSourceOf(uid, location.directory);
-    const base = volumeSite(pod, location, plugin?.contents ?? 'kept');
-    const { path } = base.place;
-    const site: Site = {
-      waitsForContainers: plugin?.contents === 'disposable' && !plugin.isRegenerable,
-      isOwn: ({ target, type, root: mounted, source }) =>
-        target === path && type === 'tmpfs' && mounted === '/' && source === ownSource,
-      clearsCovers: context.isWholePod,
-      prunesParents: context.isWholePod,
-      ...base,
-    };
+    const site = this.#siteOf(uid, location, context.isWholePod);
+    const { path } = site.place;
     drift.forget(path);
 
-    const subPaths = { clearsCovers: context.isWholePod, ...subPathSite(pod, location.directory) };
+    const subPaths = subPathSite(site.boundary, location.directory);
+    subPaths.clearsCovers = context.isWholePod;
     // Their directories can wait for the pod's, if that is going too.
     const clear = context.isWholePod ? unmountSite : tearDown;
     const blocked = await clear(subPaths, policyFor(root, context));
@@ -126,10 +120,25 @@ export class NodePodOperations implements PodOperations<Work, StageRequest, Stag
       throw blocked;
     }
     const release = async (): Promise<void> => {
+      const plugin = plugins.named(location.plugin);
       await plugin?.tearDown?.({ path, podUid: uid, mounter, signal: context.signal });
     };
     await orThrow(tearDown(site, policyFor(root, context, release)));
     this.#stopSharing(path);
+  }
+
+  #siteOf(uid: string, location: layout.VolumeLocation, isWholePod: boolean): Site {
+    const plugin = this.#with.plugins.named(location.plugin);
+    const ownSource = layout.tmpfsSourceOf(uid, location.directory);
+    const base = volumeSite(this.#pod(uid), location, plugin?.contents ?? 'kept');
+    return {
+      waitsForContainers: plugin?.contents === 'disposable' && !plugin.isRegenerable,
+      isOwn: ({ target, type, root, source }) =>
+        target === base.place.path && type === 'tmpfs' && root === '/' && source === ownSource,
+      clearsCovers: isWholePod,
+      prunesParents: isWholePod,
+      ...base,
+    };
   }
 
   #stopSharing(path: string): void {

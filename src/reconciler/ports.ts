@@ -78,6 +78,8 @@ export interface PodOperations<Work, Request, Staged> {
     context: OperationContext,
   ): Promise<(DeviceRef & { request: Request }) | undefined>;
   setUp(work: Work, context: SetUpOperation<Staged>): Promise<VolumeReady>;
+  /** Unlinks a volume's files if they are secret. For one whose teardown has to wait. */
+  wipeSecrets(uid: string, volume: VolumeLocation): Promise<void>;
   tearDown(
     uid: string,
     volume: VolumeLocation,

@@ -234,7 +234,10 @@ export class VolumeKey<Work, Request, Staged> extends Key implements DeviceUser 
 
   async #tearDown(run: Run): Promise<void> {
     if (this.#mayExist) {
-      if (this.#pod.dependentOf(this)) return;
+      if (this.#pod.dependentOf(this)) {
+        await this.#environment.pods.wipeSecrets(this.podUid, this.location);
+        return this.succeed();
+      }
       const operation = Object.assign(run, { isWholePod: this.#pod.isCondemned });
       await this.#environment.pods.tearDown(this.podUid, this.location, operation);
       this.notify({ type: 'Normal', reason: 'SuccessfulUnmountVolume', message: 'torn down' });

@@ -1,4 +1,4 @@
-import { ignoring } from '../mount/errors.js';
+import { hasCode } from '../mount/errors.js';
 import { expectTmpfs, removeContents } from '../mount/steps.js';
 import type { MountEntry } from '../mount/table/entry.js';
 import type { MountTable } from '../mount/table/mount-table.js';
@@ -11,17 +11,34 @@ function ownMounts({ place, isOwn }: Site, table: MountTable): MountEntry[] {
   return isOwn ? table.at(place.path).filter(isOwn) : [];
 }
 
-/** Unlinks the files of our own secret tmpfs, which a holder could otherwise go on opening. */
-export async function wipeSecrets(site: Site, surveyed?: MountTable): Promise<void> {
+/**
+ * Unlinks the files of our own secret tmpfs, which a holder could otherwise go on opening. Gives
+ * false if some may be left, as when another mount hides them.
+ */
+export async function wipeSecrets(site: Site, surveyed?: MountTable): Promise<boolean> {
   const { place, contents } = site;
-  if (contents !== 'secret') return;
-  for (const { id } of ownMounts(site, surveyed ?? (await place.namespace.index.current()))) {
-    // EXDEV: it is covered, or has a mount inside. The next attempt comes after that has gone.
-    await place
-      .mounted(id)
-      .run([expectTmpfs, removeContents])
-      .catch(ignoring('EXDEV', 'ENOENT', 'EROFS'));
+  if (contents !== 'secret') return true;
+  const mounts = ownMounts(site, surveyed ?? (await place.namespace.index.current()));
+  // Of a mount and its propagated twins, a path leads to only one.
+  for (const { id } of mounts) {
+    try {
+      await place.mounted(id).run([expectTmpfs, removeContents]);
+      return true;
+    } catch (error) {
+      if (!hasCode(error, 'EXDEV', 'ENOENT', 'EROFS')) throw error;
+    }
   }
+  return mounts.length === 0;
+}
+
+/** Once our own mount has gone, nothing leads to the files that a container still sees. */
+async function uncoverAndWipe(
+  site: Site,
+  policy: TeardownPolicy,
+): Promise<VolumeError | undefined> {
+  const blocked = await unmountSite(site, policy, { sparesOwn: true });
+  await wipeSecrets(site);
+  return blocked;
 }
 
 /**
@@ -37,12 +54,10 @@ export async function tearDown(
     const surveyed = await site.place.namespace.index.current();
     // What a container has bound is then that tmpfs, and not the directory under it.
     const isInMemory = site.waitsForContainers && ownMounts(site, surveyed).length > 0;
-    await wipeSecrets(site, surveyed);
-    const blocked = await unmountSite(site, policy, { surveyed });
-    if (blocked) {
-      await wipeSecrets(site);
-      return blocked;
-    }
+    const blocked = (await wipeSecrets(site, surveyed))
+      ? await unmountSite(site, policy, { surveyed })
+      : ((await uncoverAndWipe(site, policy)) ?? (await unmountSite(site, policy)));
+    if (blocked) return blocked;
     await policy.afterUnmount?.();
     return removeFiles(isInMemory ? { ...site, waitsForContainers: false } : site, policy);
   };

@@ -106,17 +106,25 @@ class Unmounting implements UnmountPolicy {
   }
 }
 
-/**
- * Removes a site's mounts, or with `keep` only those stacked on that one. Gives what blocks it, or
- * undefined when done.
- */
+interface UnmountSiteOptions {
+  /** Only the mounts stacked on the one with this id go. */
+  keep?: number | undefined;
+  /** Our own mount stays, and only what hides some of it goes. */
+  sparesOwn?: boolean;
+  /** The table, if the caller has just looked at it. */
+  surveyed?: MountTable | undefined;
+}
+
+/** Removes a site's mounts. Gives what blocks it, or undefined when done. */
 export async function unmountSite(
   site: Site,
   policy: TeardownPolicy,
-  { keep, surveyed }: { keep?: number | undefined; surveyed?: MountTable } = {},
+  { keep, sparesOwn, surveyed }: UnmountSiteOptions = {},
 ): Promise<VolumeError | undefined> {
   const unmounting = new Unmounting(site, policy);
-  const hindrances = await clearMounts(surveyMounts(site, keep), unmounting, surveyed);
+  const clearance = surveyMounts(site, keep);
+  if (sparesOwn) clearance.isSpared = site.isOwn;
+  const hindrances = await clearMounts(clearance, unmounting, surveyed);
   // One that will clear by itself comes first, so that the next attempt is timed for it.
   const hindrance = hindrances.find(({ kind }) => kind === 'busy') ?? hindrances[0];
   return hindrance && unmounting.explain(hindrance);

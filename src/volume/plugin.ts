@@ -87,7 +87,10 @@ export interface VolumePlugin<Spec = unknown> {
    * runs `setUp` again. By default it is the whole source.
    */
   identity?(spec: Spec): string;
-  /** Volumes of the same pod that are set up before this one, and torn down after it. */
+  /**
+   * Volumes of the same pod that are set up before this one, and torn down after it. A secret's
+   * files don't wait for that, so `tearDown` can't read them.
+   */
   dependsOn?(spec: Spec): readonly string[];
   device?(spec: Spec, context: DeviceContext): Promise<Device | undefined> | Device | undefined;
   /** Idempotent: it also adopts, refreshes and repairs. `context.path` exists, as a directory. */

@@ -173,6 +173,11 @@ export class SimulatedNode {
           return { path: `/${work.uid}/${work.name}` };
         });
       },
+      wipeSecrets: (uid, location) => {
+        const volume = this.disk.get(uid)?.volumes.get(keyOf(location));
+        const begin = () => volume && this.#beginDestroying(uid, volume);
+        return this.#operation(era, `${uid}/${keyOf(location)}`, begin, nothing);
+      },
       tearDown: (uid, location) => {
         const begin = () => this.#beginTearDown(uid, location);
         return this.#operation(era, `${uid}/${keyOf(location)}`, begin, () => {
@@ -216,14 +221,21 @@ export class SimulatedNode {
     const pod = this.disk.get(uid);
     const volume = pod?.volumes.get(keyOf(location));
     if (!volume) return;
+    const { name } = volume.work;
+    const dependent = [...pod.volumes.values()].find(({ work }) => work.dependsOn.includes(name));
+    this.#expect(!dependent, `${uid}/${name} was torn down under ${dependent?.work.name}`);
+    this.#beginDestroying(uid, volume);
+  }
+
+  #beginDestroying(uid, volume) {
+    const pod = this.disk.get(uid);
+    const { location } = volume;
     const { name, dependsOn } = volume.work;
     const isDoomed = [name, ...dependsOn].some((each) => this.#doomed.has(`${uid}/${each}`));
     this.#expect(
       isDoomed || this.#doomed.has(uid),
       `${uid}/${name} was torn down, though always wanted`,
     );
-    const dependent = [...pod.volumes.values()].find(({ work }) => work.dependsOn.includes(name));
-    this.#expect(!dependent, `${uid}/${name} was torn down under ${dependent?.work.name}`);
     // Only where the record could not be written may a restart forget a teardown.
     const isLatched =
       pod.isDeleted ||

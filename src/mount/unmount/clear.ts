@@ -2,7 +2,7 @@ import type { Place } from '../place.js';
 import { deviceOf, peerGroupOf, type MountEntry } from '../table/entry.js';
 import type { MountTable } from '../table/mount-table.js';
 import { executeUnmounts, type Obstacle, type UnmountPolicy } from './execute.js';
-import { planUnmounts, type PlanInput, type UnmountPlan } from './plan.js';
+import { planUnmounts, sparing, type PlanInput, type UnmountPlan } from './plan.js';
 
 export interface Clearance {
   /** A directory above all the mounts, with a resolved path. */
@@ -10,6 +10,8 @@ export interface Clearance {
   /** Picks the mounts to remove, freshly read. */
   select(table: MountTable): MountEntry[];
   isOwn?: PlanInput['isOwn'];
+  /** These stay, and so do the layers beneath them. */
+  isSpared?: ((mount: MountEntry) => boolean) | undefined;
 }
 
 /** `hidden`: no path leads to the mount, because one that is not ours to remove covers it. */
@@ -23,7 +25,8 @@ export function planClearance(clearance: Clearance, table: MountTable): UnmountP
   const onePerDevice = new Map(sharedParents.map((mount) => [deviceOf(mount), mount]));
   const possiblePeers = [...onePerDevice.values()].flatMap((mount) => table.ofDevice(mount));
   clearance.anchor.namespace.index.reread(possiblePeers);
-  return planUnmounts({ table, mounts, isOwn: clearance.isOwn });
+  const plans = planUnmounts({ table, mounts, isOwn: clearance.isOwn });
+  return clearance.isSpared ? sparing(plans, clearance.isSpared) : plans;
 }
 
 // Someone who keeps mounting gets an error reported, not a loop without end.
@@ -50,7 +53,9 @@ export async function clearMounts(
       plans,
       policy,
     );
-    if (isComplete || (removed === 0 && obstacles.length > 0)) return obstacles;
+    // What is inside a spared mount is planned only once nothing is on top of it.
+    if ((isComplete && !clearance.isSpared) || (removed === 0 && obstacles.length > 0))
+      return obstacles;
     if ((removed === 0 && isStalled) || round === MAX_ROUNDS) {
       return plans.map(({ mount }) => ({ kind: 'hidden', mount }));
     }

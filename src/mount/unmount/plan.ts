@@ -140,6 +140,21 @@ export function layersOf(plan: UnmountPlan): UnmountPlan[] {
   return layers.toReversed();
 }
 
+/**
+ * The next part of these plans that can go while the spared mounts stay. Planning without those
+ * mounts would miss what an unmount on top of one takes from its peers.
+ */
+export function sparing(
+  plans: readonly UnmountPlan[],
+  isSpared: (mount: MountEntry) => boolean,
+): UnmountPlan[] {
+  return plans.flatMap((plan) => {
+    const spared = layersOf(plan).find(({ mount }) => isSpared(mount));
+    if (!spared) return plan;
+    return spared.top ?? (spared.mustSever ? [] : spared.inside);
+  });
+}
+
 /** The plan's mounts, in the order in which they go. */
 export function mountsOf(plan: UnmountPlan): MountEntry[] {
   return layersOf(plan).flatMap(({ mount, inside }) => [...inside.flatMap(mountsOf), mount]);
