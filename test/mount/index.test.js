@@ -76,6 +76,36 @@ t.test('a mount that moves takes its submounts along', async (t) => {
   t.same(placement((await index.current()).under(dir)), placement(fromKernel(dir)));
 });
 
+t.test('a mount that comes and goes beneath another changes its parent', async (t) => {
+  const dir = scratch(t);
+  const shared = mountTmpfs(`${dir}/shared`, { options: ['shared'] });
+  run('mount', ['-n', '--make-slave', bind(shared, `${dir}/slave`)]);
+  for (let i = 0; i < 3; i++) mountTmpfs(`${dir}/slave/x`);
+  await index.current();
+  const [add, remove] = [() => mountTmpfs(`${shared}/x`), () => umount(`${shared}/x`)];
+  for (const burst of [[add], [add, add], [remove], [remove, add], [remove, remove]]) {
+    for (const change of burst) change();
+    t.same(placement((await index.current()).under(dir)), placement(fromKernel(dir)));
+  }
+});
+
+if (index.followsEvents) {
+  t.test('a change at the top of a stack reads none of the layers below again', async (t) => {
+    const path = `${scratch(t)}/stack`;
+    for (let i = 0; i < 3; i++) mountTmpfs(path);
+    // An entry that is read again gets new arrays.
+    const layers = (await index.current()).at(path).map((entry) => [entry, entry.options]);
+    for (const change of [mountTmpfs, umount]) {
+      change(path);
+      await index.current();
+    }
+    t.same(
+      layers.map(([entry, options]) => entry.options === options),
+      [true, true, true],
+    );
+  });
+}
+
 t.test("recovers when the kernel's queue of events overflows", async (t) => {
   const dir = scratch(t);
   const tree = mountTmpfs(`${dir}/tree`);

@@ -87,17 +87,25 @@ export class EventTracker implements Tracker {
    * along, and a propagated mount comes and goes beneath another, whose parent then changes.
    */
   #bystandersOf(uniqueIds: number[], described: Map<number, MountEntry>): number[] {
-    const stacks = new Set<string>();
     const trees = new Set<string>();
+    const stacks = new Set<string>();
+    // Of a stack, only a mount that was on one of these can have another parent now.
+    const formerParents = new Set<number>();
     for (const uniqueId of uniqueIds) {
-      const [from, to] = [this.#byUniqueId.get(uniqueId)?.target, described.get(uniqueId)?.target];
-      if (from === to) continue;
-      if (from !== undefined) (to === undefined ? stacks : trees).add(from);
-      if (to !== undefined) stacks.add(to);
+      const [from, to] = [this.#byUniqueId.get(uniqueId), described.get(uniqueId)];
+      if (from?.target === to?.target) continue;
+      if (from) {
+        (to ? trees : stacks).add(from.target);
+        formerParents.add(from.id);
+      }
+      if (to) {
+        stacks.add(to.target);
+        formerParents.add(to.parentId);
+      }
     }
     const bystanders = new Set(
       [...stacks]
-        .flatMap((path) => this.#table.at(path))
+        .flatMap((path) => this.#table.at(path).filter((each) => formerParents.has(each.parentId)))
         .concat([...trees].flatMap((path) => this.#table.under(path)))
         .flatMap((entry) => this.#uniqueIds.get(entry) ?? []),
     );
