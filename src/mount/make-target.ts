@@ -5,18 +5,22 @@ import { Place } from './place.js';
 import { makeDirectory, type Step } from './steps.js';
 
 /**
- * X-mount.mkdir: given a mode, makes a missing target and its parents. Gives whether it did, in
- * which case `afterwards` has run in the same trip.
+ * Given a mode, makes a missing directory and its parents. Gives whether it did, in which case
+ * `afterwards` has run in the same trip.
  */
 export async function makeTarget(
   target: Place,
   mode: number | undefined,
-  options: RunOptions,
+  options?: RunOptions,
   afterwards: readonly Step[] = [],
 ): Promise<boolean> {
   const { parent, name } = split(target.path);
-  if (mode === undefined || name === '' || name === '.' || name === '..') return false;
+  if (mode === undefined || name === '') return false;
   const above = Place.at(target.namespace, parent);
+  if (name === '.' || name === '..') {
+    await makeTarget(above, mode, options);
+    return false;
+  }
   for (let isFirstTry = true; ; isFirstTry = false) {
     try {
       await above.run([makeDirectory(name, { mode }), ...afterwards], options);

@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { hasCode, ignoring } from '../mount/errors.js';
+import { hasCode } from '../mount/errors.js';
 import { closeHandle, type Handle } from '../mount/handle.js';
+import { makeTarget } from '../mount/make-target.js';
 import type { Namespace } from '../mount/namespace.js';
 import { join, split } from '../mount/paths.js';
 import { Place } from '../mount/place.js';
@@ -30,14 +31,6 @@ export interface Root {
   close(): void;
 }
 
-async function makeDirectories(namespace: Namespace, path: string, mode: number): Promise<void> {
-  const { parent, name } = split(path);
-  const make = steps.tolerating(steps.makeDirectory(name, { mode }), 'EEXIST');
-  if (await Place.at(namespace, path).run([]).catch(ignoring('ENOENT'))) return;
-  await makeDirectories(namespace, parent, 0o755);
-  await Place.at(namespace, parent).run([make]);
-}
-
 export function absoluteRoot(namespace: Namespace, path: string): string {
   if (path.startsWith('/')) return path;
   if (namespace.isOwn) return join(process.cwd(), path);
@@ -59,7 +52,8 @@ export async function visitRoot(namespace: Namespace, path: string): Promise<Roo
 /** Makes the root if need be, marks it as ours, and locks it until `close`. */
 export async function claimRoot(namespace: Namespace, path: string, mode: number): Promise<Root> {
   const absolute = absoluteRoot(namespace, path);
-  await makeDirectories(namespace, absolute, mode);
+  await makeTarget(Place.at(namespace, split(absolute).parent), 0o755);
+  await makeTarget(Place.at(namespace, absolute), mode);
   const pinned = await Place.pin(namespace, absolute);
   let lock: Handle | undefined;
   const close = (): void => {

@@ -38,6 +38,9 @@ t.test('X-mount.mkdir makes a missing target, with its parents', async (t) => {
   t.same(targetsUnder(dir), made, 'each is mounted once');
   t.same(['a', 'a/b', 'c'].map(modeOf), [0o710, 0o710, 0o755]);
 
+  await tmpfs('d/./e/../f');
+  t.same(targetsUnder(`${dir}/d`), [`${dir}/d/f`], 'dots are walked as `mkdir -p` walks them');
+
   symlinkSync('nowhere', `${dir}/dangling`);
   await t.rejects(tmpfs('dangling/below'), { code: 'ENOENT' });
   await t.rejects(tmpfs('other', 'X-mount.mkdir=rwx'), TypeError);
