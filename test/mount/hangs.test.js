@@ -106,6 +106,17 @@ t.test('with calls stuck, file I/O goes on and the process exits', FUSE, async (
   );
 });
 
+t.test('the root of a silent mount is told from a local filesystem', FUSE, async (t) => {
+  const server = await fuseServer(t, `${scratch(t)}/silent`);
+  await server.silence();
+  // No server is asked on the way to this parent, so only its type calls for a child.
+  const code = await inProcess(
+    (mounts, path) => mounts.removeTree(path, { timeoutMs: 300 }).catch((error) => error.code),
+    [`${server.path}/a`],
+  );
+  t.equal(code, 'ETIMEDOUT', 'and the process has exited');
+});
+
 t.test('past the cap on threads calls fail by name, until one is free', FUSE, async (t) => {
   const path = `${scratch(t)}/hung`;
   hungMount(t, path);
