@@ -5,7 +5,7 @@ import { Place } from '../mount/place.js';
 import * as steps from '../mount/steps.js';
 import type { OperationContext, SetUpOperation, VolumeReady } from '../reconciler/ports.js';
 import * as layout from '../spec/layout.js';
-import { VolumeError } from '../spec/volume-error.js';
+import { failure } from '../spec/volume-error.js';
 import { tearDown } from '../teardown/tear-down.js';
 import { unmountSite } from '../teardown/unmount-site.js';
 import { writeFiles } from '../volume/atomic-writer.js';
@@ -118,7 +118,7 @@ export async function setUpVolume(
   const ready = { path: result?.path ?? path, refreshInMs: result?.refreshInMs };
   if (typeof ready.path !== 'string' || !ready.path.startsWith('/')) {
     const message = `the plugin ${plugin.name} gave a path that is not absolute`;
-    throw new VolumeError('InvalidPlugin', message, { permanent: true });
+    throw failure('InvalidPlugin', message);
   }
   if (!isBuiltIn) await lookAgain(site);
 

@@ -5,13 +5,13 @@ import { Place } from './place.js';
 import { locate, open, realPath, type Location } from './steps.js';
 import { copyOf, pathInFilesystem, type MountEntry } from './table/entry.js';
 
-export interface Resolved extends Location {
+interface Resolved extends Location {
   /** As the mount table spells it. */
   path: string;
 }
 
 /** Follows symlinks. Undefined for a missing path. */
-export async function resolvePath(
+async function resolvePath(
   namespace: Namespace,
   path: string,
   options?: RunOptions,

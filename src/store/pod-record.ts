@@ -17,8 +17,6 @@ const podRecord = z.object({
   volumes: z.array(volumeRecord),
 });
 
-export type VolumeRecord = z.infer<typeof volumeRecord>;
-
 /** What can't be read from a pod's directory. Teardown does without it if it must. */
 export type PodRecord = z.infer<typeof podRecord>;
 

@@ -5,22 +5,20 @@ import * as layout from '../spec/layout.js';
 import { isTemporaryName } from '../store/record.js';
 import type { Site } from './site.js';
 
-/** Names in a directory. None if it is missing, is no directory, or has a mount on it. */
+/** It is missing, is no directory, or has a mount on it. */
+const UNLISTABLE = ['ENOENT', 'ENOTDIR', 'ELOOP', 'EXDEV'] as const;
+
+/** Names in a directory. None if it is unlistable. */
 export async function namesIn(directory: Place): Promise<string[]> {
-  const listed = await directory
-    .run([steps.list()])
-    .catch(ignoring('ENOENT', 'ENOTDIR', 'ELOOP', 'EXDEV'));
+  const listed = await directory.run([steps.list()]).catch(ignoring(...UNLISTABLE));
   return listed?.[0] ?? [];
 }
 
 /** The volume directories in a pod's. It enters none of them, so no mount can hang it. */
 export async function listVolumes(pod: Place): Promise<layout.VolumeLocation[]> {
-  const list = (path: string) =>
-    steps.tolerating(steps.list(path), 'ENOENT', 'ENOTDIR', 'ELOOP', 'EXDEV');
+  const list = (path: string) => steps.tolerating(steps.list(path), ...UNLISTABLE);
   const listAll = async (paths: string[]): Promise<string[][]> => {
-    const results = await pod
-      .run(paths.map(list))
-      .catch(ignoring('ENOENT', 'ENOTDIR', 'ELOOP', 'EXDEV'));
+    const results = await pod.run(paths.map(list)).catch(ignoring(...UNLISTABLE));
     return paths.map((_, index) => results?.[index] ?? []);
   };
   const [ofFiles = [], ofDevices = []] = await listAll([layout.VOLUMES, layout.VOLUME_DEVICES]);

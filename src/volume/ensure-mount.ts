@@ -8,7 +8,7 @@ import type { Place } from '../mount/place.js';
 import { locate, realPath, type Location } from '../mount/steps.js';
 import { deviceOf, pathInFilesystem, type MountEntry } from '../mount/table/entry.js';
 import { tmpfsSourceOf } from '../spec/layout.js';
-import { VolumeError } from '../spec/volume-error.js';
+import { failure } from '../spec/volume-error.js';
 import type { VolumeSite } from './volume-site.js';
 
 /** The mounts stacked on a place, lowest first. Hidden twins are left out. */
@@ -99,10 +99,9 @@ export async function ensureTmpfs(
 /** For a mount whose contents went with it. Making it again, empty, would hide the loss. */
 export function refuseIfLost(site: VolumeSite): void {
   if (!site.isRepair || site.top.isMountPoint) return;
-  throw new VolumeError(
+  throw failure(
     'VolumeLost',
     'something else unmounted this volume, and its contents are lost. Apply the pod again to make it anew',
-    { permanent: true },
   );
 }
 

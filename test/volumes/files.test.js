@@ -11,6 +11,7 @@ import {
   secret,
   startNode,
   visible,
+  withMetadata,
 } from './helpers.js';
 
 const secretPod = (name, source = {}) =>
@@ -19,7 +20,7 @@ const secretPod = (name, source = {}) =>
 t.test('a secret is on tmpfs, in the layout of the kubelet', async (t) => {
   const node = await startNode(t);
   const data = { '.raw': 'AP8=', word: 'bG9zZXM=' };
-  const { path } = await node.up([secret('s', { word: 'wins' }, { data }), secretPod('p')]);
+  const { path } = await node.up([{ ...secret('s', { word: 'wins' }), data }, secretPod('p')]);
   t.match(mountsUnder(path), [{ type: 'tmpfs' }]);
   t.same(visible(path), ['.raw', 'word']);
   t.equal(read(`${path}/word`), 'wins');
@@ -40,7 +41,7 @@ t.test('a configMap is on disk, with its items and modes', async (t) => {
     { key: 'run', path: 'closed', mode: 0 },
   ];
   const { path } = await node.up([
-    configMap('c', { run: 'ü', unused: '' }, { binaryData: { logo: 'iQA=' } }),
+    { ...configMap('c', { run: 'ü', unused: '' }), binaryData: { logo: 'iQA=' } },
     pod('p', [{ name: 'v', configMap: { name: 'c', items, defaultMode: 0o400 } }]),
   ]);
   t.same(mountsUnder(node.root), []);
@@ -136,12 +137,11 @@ t.test('downwardAPI gives fields and resources, and follows the pod', async (t) 
   ];
   const containers = [{ name: 'c', resources: { limits: { cpu: '1250m', memory: '1G' } } }];
   const labelled = (labels) =>
-    pod(
-      'p',
-      [{ name: 'v', downwardAPI: { items } }],
-      { containers },
-      { uid: 'u1', labels, annotations: { note: 'a "b"\n\\ é\u00a0\u0001' } },
-    );
+    withMetadata(pod('p', [{ name: 'v', downwardAPI: { items } }], { containers }), {
+      uid: 'u1',
+      labels,
+      annotations: { note: 'a "b"\n\\ é\u00a0\u0001' },
+    });
   const { path } = await node.up([labelled({ z: '1', app: 'shop' })]);
   t.strictSame(Object.fromEntries(visible(path).map((name) => [name, read(`${path}/${name}`)])), {
     uid: 'u1',

@@ -1,19 +1,16 @@
 import { lstatSync, readFileSync, readdirSync } from 'node:fs';
 import { cleanUp, eventually, scratch } from '../support/index.js';
+import { PATIENCE } from '../support/manager.js';
 import { VolumeManager } from 'mountwarden/volumes';
 
-const WAIT = { timeoutMs: 30_000 };
+export { configMap, pod, secret } from '../support/manager.js';
 
-export const pod = (name, volumes, spec = {}, metadata = {}) => ({
-  apiVersion: 'v1',
-  kind: 'Pod',
-  metadata: { name, ...metadata },
-  spec: { volumes, ...spec },
+export const withMetadata = (object, more) => ({
+  ...object,
+  metadata: { ...object.metadata, ...more },
 });
 
 const named = (kind, name, rest) => ({ apiVersion: 'v1', kind, metadata: { name }, ...rest });
-export const secret = (name, stringData, rest) => named('Secret', name, { stringData, ...rest });
-export const configMap = (name, data, rest) => named('ConfigMap', name, { data, ...rest });
 export const claim = (name, spec = {}) => named('PersistentVolumeClaim', name, { spec });
 export const localVolume = (name, path, spec = {}) =>
   named('PersistentVolume', name, { spec: { local: { path }, ...spec } });
@@ -66,8 +63,8 @@ export async function startNode(t, { dir = scratch(t), ...options } = {}) {
       await node.open();
     },
     status: (name) => node.manager.status().pods.find((status) => status.name === name),
-    ready: (name) => node.manager.waitForPod({ name }, WAIT),
-    settled: () => node.manager.settled(WAIT),
+    ready: (name) => node.manager.waitForPod({ name }, PATIENCE),
+    settled: () => node.manager.settled(PATIENCE),
 
     /** Applies the objects, and gives the first volume's path and the first container's sources. */
     async up(objects, name = objects.findLast(({ kind }) => kind === 'Pod').metadata.name) {
@@ -82,7 +79,7 @@ export async function startNode(t, { dir = scratch(t), ...options } = {}) {
     },
     async down(name) {
       await node.manager.delete([{ kind: 'Pod', name }]);
-      await node.manager.waitForPod({ name }, { until: 'gone', ...WAIT });
+      await node.manager.waitForPod({ name }, { until: 'gone', ...PATIENCE });
     },
     /** The status of the pod's volume that has this reason, once one does. */
     stuck: (name, reason) =>

@@ -1,11 +1,13 @@
 import { statSync } from 'node:fs';
 import t from 'tap';
 import { eventually, needsRoot } from '../support/index.js';
-import { configMap, pod, read, startNode } from './helpers.js';
+import { configMap, pod, read, startNode, withMetadata } from './helpers.js';
 
 const token = { serviceAccountToken: { path: 'token', audience: 'vault', expirationSeconds: 700 } };
 const tokenPod = (spec, ...others) =>
-  pod('p', [{ name: 'v', projected: { sources: [token, ...others] } }], spec, { uid: 'u1' });
+  withMetadata(pod('p', [{ name: 'v', projected: { sources: [token, ...others] } }], spec), {
+    uid: 'u1',
+  });
 
 t.test('without a provider the pod fails, and is told what to do', async (t) => {
   const node = await startNode(t);
