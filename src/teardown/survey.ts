@@ -37,12 +37,15 @@ export function surveyMounts(site: Site, keep?: number): Clearance {
       const stacked = within.filter(
         ({ parentId, target }) => parentId === keep && target === place.path,
       );
-      return withDescendants(table, stacked, within);
+      // It is planned too, since an unmount on top of it is repeated on top of its peers.
+      const kept = within.filter(({ id }) => id === keep);
+      return [...kept, ...withDescendants(table, stacked, within)];
     }
     const covers = site.clearsCovers ? coversOf(table, site) : [];
     if (covers.length === 0) return within;
     const onCovers = withDescendants(table, covers, index.under(table, boundary.path));
     return [...new Set([...onCovers, ...within])];
   };
-  return { anchor: boundary.parent, select, isOwn: site.isOwn };
+  const isSpared = keep === undefined ? undefined : ({ id }: MountEntry) => id === keep;
+  return { anchor: boundary.parent, select, isOwn: site.isOwn, isSpared };
 }

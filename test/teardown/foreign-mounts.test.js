@@ -143,6 +143,21 @@ t.test('no unmount travels to a source', async (t) => {
     });
   }
 
+  await t.test('from a layer that setup finds on its own mount', async (t) => {
+    const { dir, node, paths } = await setUp(t, { shared: true });
+    // The two are peers, so what covers one covers the other.
+    const peer = bind(paths.secret, `${dir}/peer`);
+    const planted = plantCanary(mountTmpfs(peer));
+    await node.manager.apply([secret('s', { key: 'new' })]);
+    await eventually(() =>
+      node.statusOf('p').volumes.some(({ reason }) => reason === 'WouldPropagate'),
+    );
+    t.strictSame(snapshot(peer), planted);
+    umount(peer);
+    await node.ready('p');
+    t.equal(fs.readFileSync(`${paths.secret}/key`, 'utf8'), 'new');
+  });
+
   await t.test("where that can't be assured, it is stuck and says why", async (t) => {
     const { dir, node, paths } = await setUp(t, { shared: true });
     const source = `${dir}/source`;
@@ -169,9 +184,10 @@ t.test('a root that is itself a shared bind', async (t) => {
   t.equal(mountsUnder(paths.secret).length, 2, 'every mount shows twice');
   mountTmpfs(`${paths.memory}/nested`);
   mountTmpfs(`${mountTmpfs(`${paths.disk}/outer`)}/inner`);
+  mountTmpfs(paths.secret);
   await node.manager.apply([secret('s', { key: 'new' })]);
   await node.manager.settled(PATIENCE);
-  t.equal(mountsUnder(paths.secret).length, 2, 'twins are not taken for a stack');
+  t.equal(mountsUnder(paths.secret).length, 2, 'a cover goes, and twins are not taken for a stack');
   await expectCleanTeardown();
   t.same(node.warnings(), []);
 });
