@@ -1,7 +1,7 @@
 # A pod with a disk of its own, and no cloud: an image file on a loop device. As root:
 #
 #   truncate --size 1G /var/tmp/ledger.img
-#   mountwarden run --root /var/lib/mountwarden --manifests examples/disk-image --once
+#   mountwarden run --once --root /var/lib/ledger --manifests examples/disk-image
 #
 # The blank image is formatted once, and keeps its data when the pod goes.
 apiVersion: v1
