@@ -1,4 +1,5 @@
 // `npm run lint [-- CHECKS]` runs every static check, or those named. `--fix` formats instead.
+// LINT_SKIP names checks to leave out, joined by commas, for a machine with other clang tools.
 import { availableParallelism } from 'node:os';
 import { configureAddon } from './lib/addon.js';
 import { installDependencies } from './lib/checkout.js';
@@ -38,11 +39,16 @@ const FORMATTERS = {
 
 const steps = process.argv.includes('--fix') ? FORMATTERS : CHECKS;
 const named = process.argv.slice(2).filter((arg) => arg !== '--fix');
+const skipped = process.env.LINT_SKIP?.split(',') ?? [];
 const unknown = named.find((name) => !Object.hasOwn(steps, name));
 if (unknown) fail(`Unknown step ${unknown}. Choose from: ${Object.keys(steps).join(', ')}.`);
 
 await installDependencies();
 for (const name of named.length > 0 ? named : Object.keys(steps)) {
+  if (skipped.includes(name)) {
+    console.log(`${name}: skipped by LINT_SKIP`);
+    continue;
+  }
   try {
     await steps[name]();
     console.log(`${name}: ok`);

@@ -21,5 +21,17 @@ jobs:
       - uses: actions/setup-node@v4
         with:
           node-version: ${{ matrix.node }}
+      # Some tests enter a user namespace, where root can't pass through another user's home.
+      - run: chmod o+x "$HOME"
       # Root, for loop devices and FUSE.
-      - run: sudo env "PATH=$PATH" CI=true .ci/run
+      - run: sudo env "PATH=$PATH" CI=true LINT_SKIP=clang-format,clang-tidy .ci/run
+
+  # Each version of the clang tools formats and warns differently. Debian 12 has the project's.
+  native-lint:
+    runs-on: ubuntu-24.04
+    container: node:22-bookworm
+    timeout-minutes: 15
+    steps:
+      - uses: actions/checkout@v4
+      - run: apt-get update && apt-get install -y --no-install-recommends cmake clang-format clang-tidy
+      - run: npm run lint -- clang-format clang-tidy
