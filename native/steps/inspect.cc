@@ -94,7 +94,9 @@ Value realPath(Cursor& cursor, const Arguments& /*unused*/) {
 
 struct statfs askFilesystem(const Place& place) {
   struct statfs usage;
-  check(interruptibly([&] { return fstatfs(place.fd(), &usage); }), "statfs", place.path);
+  // Not through libc, where a sanitizer's interceptor would be killed half-way with the child.
+  check(interruptibly([&] { return syscall(SYS_fstatfs, place.fd(), &usage); }), "statfs",
+        place.path);
   return usage;
 }
 

@@ -20,6 +20,12 @@
 #include "base/syscalls.h"
 #include "table/statmount.h"
 
+#ifdef __SANITIZE_THREAD__
+// ThreadSanitizer takes any clone() for a fork, and would reset the state that we share with it.
+extern "C" int __clone(int (*)(void*), void*, int, void*, ...);
+#define clone __clone
+#endif
+
 namespace mw {
 namespace {
 

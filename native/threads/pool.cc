@@ -17,7 +17,8 @@ using namespace std::chrono_literals;
 constexpr auto kSpin = 50us;
 constexpr auto kIdleLife = 5s;
 constexpr auto kStuckAfter = 2s;
-constexpr size_t kStackSize = 1024UL * 1024;
+// It also holds a child's stack, and the thread-local storage of every library in the process.
+constexpr size_t kStackSize = 2UL * 1024 * 1024;
 
 thread_local bool ownsWorkingDirectory = false;
 

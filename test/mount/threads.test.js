@@ -105,7 +105,8 @@ t.test('a mounter works in a namespace that has no /proc', async (t) => {
     '/data',
     '/data',
   ]);
-  t.match(await mounter.findHolders('/'), { holders: [{ pid }] });
+  // Any overlay or loop device on the machine is below "/" too.
+  t.ok((await mounter.findHolders('/')).holders.some((holder) => holder.pid === pid));
   await mounter.cleanupMountPoint('/data');
   t.same(targetsUnder('/', { pid }), ['/']);
 });
