@@ -14,6 +14,9 @@
 
 namespace mw {
 
+template <typename T, typename Variant>
+concept AlternativeOf = std::constructible_from<Variant, T> && !std::integral<std::decay_t<T>>;
+
 // An argument or a result that can cross threads, which a JavaScript value can't.
 class Value {
  public:
@@ -27,10 +30,8 @@ class Value {
                                std::vector<double>, List, Record, Handle>;
 
   Value() = default;
-  template <typename T>
-  requires std::constructible_from<Variant, T> &&
-      (!std::integral<std::remove_cvref_t<T>>)Value(T&& value)
-      : variant_(std::forward<T>(value)) {}
+  template <AlternativeOf<Variant> T>
+  Value(T&& value) : variant_(std::forward<T>(value)) {}
   Value(bool flag) : variant_(flag) {}
   Value(std::integral auto number) : variant_(static_cast<double>(number)) {}
 

@@ -128,10 +128,11 @@ export class Examiner {
     const list = await this.#list();
     const unlisted = all.filter(({ uid }) => !list.pods.has(uid));
     const names = await recallNames(this.root.pods, unlisted, this.#logsPath);
-    const uid = choose(wanted, [
+    const known = [
       ...new Set(list.pods.values()),
       ...unlisted.map((each) => ({ uid: each.uid, ...names.get(each.uid) })),
-    ]);
+    ];
+    const uid = choose(wanted, known, list.doubt);
     const directories = all.filter((each) => each.uid === uid);
     const survey = await this.#surveyMounts(uid);
     const diagnosis = await this.#examinePods(survey, directories, Promise.resolve(list), true);

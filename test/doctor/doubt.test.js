@@ -33,6 +33,12 @@ t.test('a search for holders that runs out of time deletes nothing', asRoot, asy
   t.same([withFiles.path, bare.path].map(existsSync), [false, false]);
 });
 
+t.test('a name that is not found says when the list is in doubt', async (t) => {
+  const node = kubeletTree(t);
+  const examiner = await open(t, node, { pods: node.listFile({ kind: 'List', items: [] }) });
+  await t.rejects(examiner.examine({ pod: 'shop/web' }), { message: /what kubectl prints/ });
+});
+
 t.test('a list that may be incomplete removes nothing', asRoot, async (t) => {
   const node = kubeletTree(t);
   const orphan = node.pod('orphaned');
