@@ -38,6 +38,7 @@ export function siteFor(
     podDirectory: boundary,
     place: boundary.child(layout.volumePath(location)),
     top: NOT_MOUNTED,
+    isCovered: false,
     isSecret: plugin.contents === 'secret',
     isRaw: location.isRaw ?? false,
     signal: context.signal,

@@ -58,9 +58,9 @@ export const emptyDir: VolumePlugin<EmptyDirSource> = {
   async setUp({ medium, sizeLimit }, { site, path }) {
     if (medium === 'Memory') await setUpInMemory(site, sizeLimit);
     // Someone else's mount, which a pod with Bidirectional propagation can make on purpose.
-    else if (site.top.isMountPoint) return { path };
+    else if (site.top.isMountPoint) site.isCovered = true;
     else await setUpOnDisk(site, sizeLimit);
-    await applyFsGroup(site, { readOnly: false, policy: 'OnRootMismatch' });
+    if (!site.isCovered) await applyFsGroup(site, { readOnly: false, policy: 'OnRootMismatch' });
     return { path };
   },
 };

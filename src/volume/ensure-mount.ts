@@ -90,6 +90,8 @@ export async function ensureTmpfs(
     return;
   }
   site.top = { isMountPoint: true, mountId: kept.id };
+  site.isCovered = kept.source !== source;
+  if (site.isCovered) return;
   const isWritable = kept.options.includes('rw') && kept.superOptions.includes('rw');
   if (!isWritable || (sizeBytes !== undefined && !hasSize(kept, sizeBytes))) {
     await remount(site.place.mounted(kept.id), parseOptions(['remount', 'rw', ...size]));

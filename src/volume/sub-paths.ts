@@ -89,7 +89,8 @@ async function findSource(
     }
   }
   const [{ mode }] = await volume.isolatedIfFuse().run([steps.stat()]);
-  const enter = steps.enter(path, { crossMounts: true, create: mode & 0o7777 });
+  const create = site.isCovered ? undefined : mode & 0o7777;
+  const enter = steps.enter(path, { crossMounts: true, create });
   const [, status] = await guarded.run([enter, steps.stat()]);
   return [guarded.across(path), status];
 }
@@ -122,6 +123,9 @@ async function bindOne(site: VolumeSite, volume: Place, subPath: SubPath): Promi
   } catch (error) {
     const refuse = (why: string): VolumeError => refusal(subPath, 'FailedSubPath', why);
     if (hasCode(error, 'EROFS')) throw refuse('does not exist, and the volume is read-only');
+    if (hasCode(error, 'ENOENT') && site.isCovered) {
+      throw refuse("does not exist in someone else's mount, which covers the volume");
+    }
     if (hasCode(error, 'ENOTDIR')) throw refuse('leads through something that is no directory');
     if (hasCode(error, 'ELOOP', 'ENOENT')) throw refuse('was changed or removed meanwhile');
     if (error instanceof Error && 'syscall' in error && 'code' in error) {

@@ -17,6 +17,8 @@ export interface VolumeSite {
   readonly place: Place;
   /** What is on top there. Helpers that mount or unmount keep it current. */
   top: Location;
+  /** `top` is someone else's mount, which stays. Nothing in it may be made or changed. */
+  isCovered: boolean;
   readonly isSecret: boolean;
   readonly isRaw: boolean;
   readonly readOnly: boolean;

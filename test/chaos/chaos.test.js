@@ -91,16 +91,27 @@ class Run {
     this.world.reboot();
   }
 
+  /** Any change to the security context runs each volume's setup, which then meets the fault. */
+  async setUpAgain(object) {
+    const securityContext = { fsGroupChangePolicy: 'OnRootMismatch' };
+    await this.change('/v1/objects', [{ ...object, spec: { ...object.spec, securityContext } }]);
+    await this.ready(object.metadata.name, 30);
+  }
+
   async livePod() {
     const { world } = this;
     const name = `pod-${++this.#names}`;
     this.#undeleted.add(name);
     if (world.chance(0.03)) await this.change('/v1/objects', world.sharedObjects());
     if (world.chance(0.002)) world.fillDisk();
-    if (!(await this.change('/v1/objects', [world.randomPod(name)]))) await sleep(50);
+    const object = world.randomPod(name);
+    if (!(await this.change('/v1/objects', [object]))) await sleep(50);
     // Some are deleted in the middle of their setup. Those don't count.
     const status = world.chance(0.1) ? undefined : await this.ready(name, 2000);
-    if (status && world.chance(0.25)) world.afflict(status);
+    if (status && world.chance(0.25)) {
+      world.afflict(status);
+      if (world.chance(0.4)) await this.setUpAgain(object);
+    }
     await this.remove([name]);
     if (status) this.lifetimes++;
   }

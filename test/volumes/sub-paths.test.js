@@ -2,7 +2,7 @@ import * as fs from 'node:fs';
 import { Worker } from 'node:worker_threads';
 import t from 'tap';
 import { eventually, holdInContainer, mountTmpfs, mountsUnder } from '../support/index.js';
-import { plantCanary, snapshot, umount } from '../support/index.js';
+import { bind, plantCanary, snapshot, umount } from '../support/index.js';
 import { claimed, configMap, modeOf, mounting, pod, read, secret } from './helpers.js';
 import { startNode, usingClaim } from './helpers.js';
 
@@ -55,6 +55,31 @@ t.test('binds follow the pod, are adopted at a restart, and come back', async (t
   t.equal(mountsUnder(node.root).length, 1, 'none is wanted any more');
   t.strictSame(snapshot(data), planted);
 });
+
+for (const medium of ['', 'Memory']) {
+  t.test(`nothing changes in a foreign mount on an emptyDir of medium "${medium}"`, async (t) => {
+    const node = await startNode(t);
+    const foreign = mountTmpfs(`${node.dir}/foreign`, { options: ['size=1m'] });
+    const planted = plantCanary(foreign);
+    const [mounted] = mountsUnder(foreign);
+    const using = (subPath, rest) =>
+      pod('p', [{ name: 'v', emptyDir: { medium } }], { ...mounting({ subPath }), ...rest });
+    const { path, sources } = await node.up([using('made')]);
+    await node.restart(() => {
+      if (medium) umount(path);
+      bind(foreign, path);
+    });
+
+    const securityContext = { fsGroup: process.getgid() };
+    await node.manager.apply([using('made', { securityContext })]);
+    t.match(await node.stuck('p', 'FailedSubPath'), { message: /someone else's mount/ });
+    await node.change([using('nested', { securityContext })]);
+    t.strictSame(snapshot(sources[0]), snapshot(`${foreign}/nested`), 'what exists is bound');
+    await node.down('p');
+    t.strictSame(snapshot(foreign), planted);
+    t.same(mountsUnder(foreign), [mounted], 'its size too');
+  });
+}
 
 t.test('an orphan with only a subPath is unmounted, and not deleted through', async (t) => {
   const { node, data } = await nodeWithData(t);
