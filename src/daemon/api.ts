@@ -116,7 +116,7 @@ const waitForPod: Action = async (call) => {
     throw badRequest(`timeoutMs must be a whole number up to ${MAX_TIMER_MS}`);
   }
   const hangUp = new AbortController();
-  response.once('close', () => hangUp.abort());
+  response.once('close', () => response.writableEnded || hangUp.abort());
   request.socket.setTimeout(0);
   const wait = { signal: hangUp.signal, timeoutMs: timeout === null ? undefined : Number(timeout) };
   try {

@@ -7,7 +7,7 @@ import * as steps from '../mount/steps.js';
 import { objectKey, refOf, type KubeObject, type ObjectRef } from '../spec/objects.js';
 import { validateObjects } from '../spec/validate.js';
 import { encodeRecord, isTemporaryName, readRecord, type RecordFormat } from '../store/record.js';
-import { Draft, unlinkIfThere } from './draft.js';
+import { Draft, unlinkIfThere, type DraftFile } from './draft.js';
 import { keyOf } from './object-names.js';
 import { SecretSpace } from './secret-space.js';
 
@@ -112,15 +112,15 @@ export class AppliedStore {
       isNew: !this.has(refOf(object)),
     });
     const secrets = records.filter(({ object }) => object.kind === 'Secret').map(fileOf);
-    const drafts = [new Draft(this.#directory, records.map(forDisk).map(fileOf))];
-    if (secrets.length > 0) drafts.unshift(new Draft(await this.#secrets.ensure(), secrets));
+    const contents = new Map<Place, DraftFile[]>();
+    if (secrets.length > 0) contents.set(await this.#secrets.ensure(), secrets);
+    const draft = new Draft(contents.set(this.#directory, records.map(forDisk).map(fileOf)));
     try {
-      for (const draft of drafts) await draft.write();
+      await draft.write();
       for (const { object } of records) this.#unsure.add(keyOf(object));
-      for (const draft of drafts) await draft.addNew();
-      for (const draft of drafts) await draft.commit();
+      await draft.commit();
     } catch (error) {
-      for (const draft of drafts) await draft.discard();
+      await draft.discard();
       await this.#secrets.releaseIfEmpty().catch(() => undefined);
       throw error;
     }

@@ -5,7 +5,7 @@ import assert from 'node:assert/strict';
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
-import { request } from 'node:http';
+import { Agent, request } from 'node:http';
 import { json } from 'node:stream/consumers';
 import { benchmark } from '../lib/bench.js';
 import * as cluster from '../../../test/kubelet/cluster.js';
@@ -25,9 +25,10 @@ const DAY_MICROS = 86_400e6;
 
 let nextPod = 0;
 
+const agent = new Agent({ keepAlive: true });
+
 async function call(method, path, body) {
-  // A connection of its own, since the daemon closes an idle one during the kubelet's turn.
-  const outgoing = request({ socketPath: `${ROOT}/mountwarden.sock`, method, path, agent: false });
+  const outgoing = request({ socketPath: `${ROOT}/mountwarden.sock`, method, path, agent });
   const [response] = await once(outgoing.end(body && JSON.stringify(body)), 'response');
   const reply = await json(response);
   assert.equal(response.statusCode, 200, `${method} ${path}: ${reply.error?.message}`);
@@ -62,6 +63,9 @@ async function throughSocket() {
   checkGone(ROOT, number);
   return micros;
 }
+
+/** On one connection, as a platform would have. The daemon would close it in the kubelet's turn. */
+const ourTurn = (pods) => repeat(pods, throughSocket).finally(() => agent.destroy());
 
 /** The kubelet sets up only the volumes that a container mounts. */
 function forCluster({ metadata: { name }, spec: { volumes } }) {
@@ -111,10 +115,10 @@ async function throughKubelet() {
 
 await benchmark(async (bench) => {
   await startDaemon(bench);
-  await repeat(bench.isQuick ? 10 : 100, throughSocket);
+  await ourTurn(bench.isQuick ? 10 : 500);
   await throughKubelet();
   const turns = {
-    [OURS]: () => repeat(PODS_PER_TURN, throughSocket),
+    [OURS]: () => ourTurn(PODS_PER_TURN),
     [KUBELET]: () => repeat(1, throughKubelet),
   };
   const samples = await interleave(turns, { rounds: bench.isQuick ? 2 : 9, count: 1 });
