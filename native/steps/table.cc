@@ -56,7 +56,8 @@ Value openMountInfo(Cursor& /*unused*/, const Arguments& /*unused*/) {
 // (handle)
 Value hasMountInfoChanged(Cursor& /*unused*/, const Arguments& arguments) {
   pollfd request{arguments[0].handle()->get(), POLLPRI, 0};
-  return check(poll(&request, 1, 0), "poll") > 0;
+  // On Node's own thread a signal may come, and poll is never restarted, even with no wait.
+  return check(TEMP_FAILURE_RETRY(poll(&request, 1, 0)), "poll") > 0;
 }
 
 // (unique ids | null for all)

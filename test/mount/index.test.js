@@ -4,6 +4,9 @@ import t from 'tap';
 import { bind, mountTmpfs, run, scratch, umount } from '../support/index.js';
 import { againWithout, directory } from './helpers.js';
 import { Namespace } from '../../dist/mount/namespace.js';
+import { addon } from '../../dist/mount/native/addon.js';
+import { createPool } from '../../dist/mount/native/dispatch.js';
+import { ReadingTracker } from '../../dist/mount/table/reading-tracker.js';
 import { listMounts, mount, parseMountInfo, unmount, watchMounts } from 'mountwarden';
 
 const { index } = Namespace.own;
@@ -23,6 +26,18 @@ async function take(events, count) {
   }
   return taken;
 }
+
+t.test('a read of the table that fails at its start is not the last', async (t) => {
+  const tracker = new ReadingTracker(createPool(null, 4), () => {});
+  t.teardown(() => tracker.close());
+  const { runSync } = addon;
+  addon.runSync = () => ({ errno: 12, syscall: 'poll', path: '', detail: '' });
+  const failing = tracker.reload();
+  addon.runSync = runSync;
+  await t.rejects(failing, { code: 'ENOMEM' });
+  const target = mountTmpfs(`${scratch(t)}/new`);
+  t.equal((await tracker.current()).at(target).length, 1);
+});
 
 t.test('follows random mounts, binds, moves, remounts, renames and unmounts', async (t) => {
   const paths = ['a', 'b', 'c', 'a/x', 'a/y', 'b/x', 'a/x/z'];

@@ -51,7 +51,9 @@ export class ReadingTracker implements Tracker {
   }
 
   reload(): Promise<MountTable> {
-    if (!this.#reading) return (this.#reading = this.#read());
+    if (!this.#reading) {
+      return (this.#reading = this.#read().finally(() => (this.#reading = undefined)));
+    }
     // A read in progress may have passed what the caller needs to see.
     const next = (): Promise<MountTable> => {
       this.#queued = undefined;
@@ -89,8 +91,6 @@ export class ReadingTracker implements Tracker {
     } catch (error) {
       this.#isStale = true;
       throw error;
-    } finally {
-      this.#reading = undefined;
     }
   }
 
