@@ -112,9 +112,11 @@ export class NodePodOperations implements PodOperations<Work, StageRequest, Stag
 
     const subPaths = subPathSite(site.boundary, location.directory);
     subPaths.clearsCovers = context.isWholePod;
+    const table = await root.namespace.index.current();
     // Their directories can wait for the pod's, if that is going too.
     const clear = context.isWholePod ? unmountSite : tearDown;
-    const blocked = await clear(subPaths, policyFor(root, context));
+    const isClear = context.isWholePod && table.under(subPaths.place.path).length === 0;
+    const blocked = isClear ? undefined : await clear(subPaths, policyFor(root, context));
     if (blocked) {
       await wipeSecrets(site);
       throw blocked;
@@ -123,7 +125,8 @@ export class NodePodOperations implements PodOperations<Work, StageRequest, Stag
       const plugin = plugins.named(location.plugin);
       await plugin?.tearDown?.({ path, podUid: uid, mounter, signal: context.signal });
     };
-    await orThrow(tearDown(site, policyFor(root, context, release)));
+    const surveyed = isClear ? table : undefined;
+    await orThrow(tearDown(site, policyFor(root, context, release), { surveyed }));
     this.#stopSharing(path);
   }
 

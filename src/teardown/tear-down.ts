@@ -44,14 +44,16 @@ async function uncoverAndWipe(
 /**
  * Unmounts all that is in a site, then removes it. It needs no manifest, never sleeps, and can be
  * repeated or killed at any point. Gives what blocks it, or undefined when the site is gone.
+ * One look at the table serves an attempt, since without fanotify each may read all of it. A caller
+ * that has only just looked gives that.
  */
 export async function tearDown(
   site: Site,
   policy: TeardownPolicy,
+  { surveyed: given }: { surveyed?: MountTable | undefined } = {},
 ): Promise<VolumeError | undefined> {
-  const attempt = async (): Promise<VolumeError | undefined> => {
-    // One look serves the attempt, since without fanotify each may read the whole table.
-    const surveyed = await site.place.namespace.index.current();
+  const { index } = site.place.namespace;
+  const attempt = async (surveyed: MountTable): Promise<VolumeError | undefined> => {
     // What a container has bound is then that tmpfs, and not the directory under it.
     const isInMemory = site.waitsForContainers && ownMounts(site, surveyed).length > 0;
     const blocked = (await wipeSecrets(site, surveyed))
@@ -62,9 +64,8 @@ export async function tearDown(
     return removeFiles(isInMemory ? { ...site, waitsForContainers: false } : site, policy);
   };
 
-  const blocked = await attempt();
+  const blocked = await attempt(given ?? (await index.current()));
   if (blocked?.reason !== MOUNT_APPEARED) return blocked;
   // The kernel has contradicted the index, so a rename may have brought a mount here.
-  await site.place.namespace.index.reload();
-  return attempt();
+  return attempt(await index.reload());
 }
