@@ -101,6 +101,7 @@ class Run {
   async livePod() {
     const { world } = this;
     const name = `pod-${++this.#names}`;
+    const { daemon } = this;
     this.#undeleted.add(name);
     if (world.chance(0.03)) await this.change('/v1/objects', world.sharedObjects());
     if (world.chance(0.002)) world.fillDisk();
@@ -112,6 +113,7 @@ class Run {
       world.afflict(status);
       if (world.chance(0.4)) await this.setUpAgain(object);
     }
+    setTimeout(() => daemon.interrupt(), random() * 10);
     await this.remove([name]);
     if (status) this.lifetimes++;
   }

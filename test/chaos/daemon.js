@@ -54,6 +54,11 @@ export class Daemon {
     await this.#exit;
   }
 
+  /** The daemon ignores this signal, which still interrupts its system calls. */
+  interrupt() {
+    this.#child.kill('SIGHUP');
+  }
+
   usage() {
     const proc = `/proc/${this.#child.pid}`;
     const [, rss] = /VmRSS:\s+(\d+)/.exec(fs.readFileSync(`${proc}/status`, 'utf8'));
