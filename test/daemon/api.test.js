@@ -97,7 +97,8 @@ t.test('requests that race leave disk and manager agreeing', async (t) => {
 t.test('a reader that has stopped holds nothing up, and is told what it missed', async (t) => {
   const stalled = await send(daemon.socket, 'GET', '/v1/events?follow=true');
   const many = Array.from({ length: 50 }, (_, index) => volumes.disk(`volume-${index}`));
-  for (let index = 0; index < 40; index++) await daemon.apply(pod(`many-${index}`, many));
+  // Enough to fill the socket and both streams' buffers, which are larger from Node 22 on.
+  for (let index = 0; index < 80; index++) await daemon.apply(pod(`many-${index}`, many));
   await daemon.until(({ pods }) => pods.every(({ phase }) => phase === 'ready'));
   let text = '';
   for await (const chunk of stalled) if ((text += chunk).includes('EventsDropped')) break;
