@@ -32,6 +32,9 @@ export interface Resolution {
   objects: ObjectReader;
 }
 
+/** Each entry by itself: a later `rw` must not permit a format that an `ro` forbids. */
+const asksForReadOnly = (entry: string): boolean => (parseOptions([entry]).set & MS.RDONLY) !== 0;
+
 function isReadOnly(source: VolumeSource): boolean {
   const persistent = source.persistentVolume?.spec;
   const flagged = [source, persistent].flatMap((each) => [
@@ -41,7 +44,7 @@ function isReadOnly(source: VolumeSource): boolean {
   ]);
   return (
     [source.persistentVolumeClaim, ...flagged].some((each) => each?.readOnly) ||
-    (parseOptions(persistent?.mountOptions ?? []).set & MS.RDONLY) !== 0
+    (persistent?.mountOptions.some(asksForReadOnly) ?? false)
   );
 }
 

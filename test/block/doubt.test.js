@@ -40,11 +40,13 @@ t.test('nor is a raw device released', LOOPS, async (t) => {
   await n.released('pv-a');
 });
 
-t.test('an `ro` among other mount options forbids a format too', LOOPS, async (t) => {
-  const path = image(t, { sizeMiB: 8 });
-  const before = checksum(path);
-  const n = await node(t);
-  const objects = claim('a', { local: { path }, mountOptions: ['ro,noatime'] });
-  await t.rejects(n.up(objects, user('p')), /UnformattedReadOnly/);
-  t.equal(checksum(path), before);
-});
+for (const mountOptions of [['ro,noatime'], ['ro', 'rw']]) {
+  t.test(`the \`ro\` in ${JSON.stringify(mountOptions)} forbids a format too`, LOOPS, async (t) => {
+    const path = image(t, { sizeMiB: 8 });
+    const before = checksum(path);
+    const n = await node(t);
+    const objects = claim('a', { local: { path }, mountOptions });
+    await t.rejects(n.up(objects, user('p')), /UnformattedReadOnly/);
+    t.equal(checksum(path), before);
+  });
+}
