@@ -10,6 +10,8 @@ export type History = Use | DamagedRecordError | undefined;
 
 const FORMAT: RecordFormat<Use> = {
   version: 1,
+  remedy:
+    'The disk may have had data. Only if it really is new, remove the record and apply the pod again',
   parse({ use, uuid }) {
     if (use === 'filesystem' || use === 'raw') return { use };
     if (use === 'formatting' && typeof uuid === 'string') return { use, uuid };

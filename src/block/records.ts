@@ -42,6 +42,8 @@ function isHeldDevice(value: unknown): value is HeldDevice {
 
 export const HOLDING_FORMAT: RecordFormat<Holding> = {
   version: 1,
+  remedy:
+    'Remove the record. If the volume is an image, detach its loop device once no pod uses it',
   parse({ plugin, id, boot, devices }) {
     if (typeof plugin !== 'string' || typeof id !== 'string' || typeof boot !== 'string') {
       throw new Error('it lacks `plugin`, `id` or `boot`');

@@ -132,9 +132,7 @@ export class ClaimBinder {
     const named = volumeName === undefined ? [...this.#volumesNaming.get(id)] : [volumeName];
     const { damage } = this.#bindings;
     if (named.length === 0 && damage) {
-      return unbound(
-        `${damage.message}. Give the claim a volumeName, or delete that file and restart`,
-      );
+      return unbound(damage.message);
     }
 
     const pool =

@@ -15,6 +15,7 @@ export const LOCAL_PLUGIN = 'kubernetes.io/local-volume';
 /** That one exists says that the path has been a mount point. */
 const MOUNT_POINT_FORMAT: RecordFormat<{ path: string }> = {
   version: 1,
+  remedy: "Make sure that the path's disk is mounted, and then remove the record",
   parse({ path }) {
     if (typeof path !== 'string') throw new Error('it has no path');
     return { path };

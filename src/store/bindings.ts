@@ -24,6 +24,8 @@ export interface Binding {
 
 const FORMAT: RecordFormat<Binding> = {
   version: 1,
+  remedy:
+    'Give each claim the volumeName of the volume that has its data. Then remove the record and restart',
   parse({ volume, claim, isReleased, isNamed }) {
     if (typeof volume !== 'string' || typeof claim !== 'string') {
       throw new Error('its fields are not those of a binding');
@@ -103,7 +105,7 @@ export class Bindings {
 
   async #load(name: string): Promise<void> {
     const file = this.#directory.child(name);
-    if (isTemporaryName(name)) return removeRecord(file);
+    if (isTemporaryName(name)) return removeRecord(file).catch(ignoring('EISDIR'));
     if (!/^[0-9a-f]{64}\.json$/.test(name)) return;
     try {
       const binding = await readRecord(FORMAT, file);

@@ -22,6 +22,7 @@ export type PodRecord = z.infer<typeof podRecord>;
 
 export const POD_RECORD_FORMAT: RecordFormat<PodRecord> = {
   version: 1,
+  remedy: 'Apply the pod as it was, which keeps its volumes and writes the record again',
   parse(fields) {
     const result = podRecord.safeParse(fields);
     if (!result.success) throw new Error('its fields are not those of a pod record');

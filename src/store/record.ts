@@ -6,6 +6,8 @@ import * as steps from '../mount/steps.js';
 /** A kind of JSON record. `version` is stored in each, and goes up when the fields change. */
 export interface RecordFormat<Content extends object> {
   version: number;
+  /** What to do about a damaged one, without losing data. */
+  remedy?: string;
   /** Checks the fields of this version or an earlier one, and throws if they are wrong. */
   parse(fields: Record<string, unknown>, version: number): Content;
 }
@@ -16,13 +18,14 @@ export class DamagedRecordError extends Error {
   readonly code = 'DamagedRecord';
   readonly path: string;
 
-  constructor(path: string, why: string) {
-    super(`the record ${path} can't be used: ${why}`);
+  constructor(path: string, why: string, remedy = 'Restore it from a backup') {
+    super(`the record ${path} can't be used: ${why}. ${remedy}`);
     this.path = path;
   }
 }
 
 const MAX_RECORD_BYTES = 64 * 1024 * 1024;
+const NOT_A_FILE = 'it is not a regular file. Move it out of the root first';
 const TEMPORARY = /\.[0-9a-f]{8}\.tmp$/;
 
 /** Whether a file is what a write that was killed left behind. */
@@ -45,17 +48,23 @@ export function decodeRecord<Content extends object>(
     fields = JSON.parse(bytes.toString());
   } catch {
     // The parser's own message quotes its input.
-    throw new DamagedRecordError(path, 'it is not valid JSON');
+    throw new DamagedRecordError(
+      path,
+      bytes.length > 0 ? 'it is not valid JSON' : 'it is empty',
+      format.remedy,
+    );
   }
   const version = typeof fields === 'object' && fields && 'version' in fields && fields.version;
-  if (typeof version !== 'number') throw new DamagedRecordError(path, 'it has no version');
+  if (typeof version !== 'number')
+    throw new DamagedRecordError(path, 'it has no version', format.remedy);
   if (version > format.version) {
-    throw new DamagedRecordError(path, `a later mountwarden wrote it, in format ${version}`);
+    const why = `a later mountwarden wrote it, in format ${version}`;
+    throw new DamagedRecordError(path, why, 'Leave it as it is, and run that version again');
   }
   try {
     return format.parse(fields as Record<string, unknown>, version);
   } catch (error) {
-    throw new DamagedRecordError(path, messageOf(error));
+    throw new DamagedRecordError(path, messageOf(error), format.remedy);
   }
 }
 
@@ -69,7 +78,11 @@ export async function readRecord<Content extends object>(
     return decodeRecord(format, bytes, file.path);
   } catch (error) {
     if (hasCode(error, 'ENOENT')) return undefined;
-    throw error;
+    const isAboutIt =
+      hasCode(error, 'EINVAL', 'ELOOP', 'EXDEV', 'EFBIG') && error.path === file.path;
+    if (!isAboutIt) throw error;
+    const why = error.code === 'EFBIG' ? 'it is too large' : NOT_A_FILE;
+    throw new DamagedRecordError(file.path, why, format.remedy);
   }
 }
 
@@ -94,6 +107,8 @@ export async function writeRecord<Content extends object>(
     await file.parent.run(write, { create: directoryMode });
   } catch (error) {
     await file.parent.run([steps.unlink(temporary)]).catch(() => undefined);
+    if (hasCode(error, 'EISDIR'))
+      throw new DamagedRecordError(file.path, NOT_A_FILE, format.remedy);
     throw error;
   }
 }

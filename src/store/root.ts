@@ -13,7 +13,12 @@ const LOCK = 'mountwarden.lock';
 const OWNER = 'mountwarden.pid';
 
 /** Its version is that of the directory layout as a whole. */
-const MARK_FORMAT: RecordFormat<object> = { version: 1, parse: () => ({}) };
+const MARK_FORMAT: RecordFormat<object> = {
+  version: 1,
+  remedy:
+    'If this is a mountwarden root, write {"version":1} to that path. Nothing else has to change',
+  parse: () => ({}),
+};
 
 export class RootError extends Error {
   override readonly name = 'RootError';
