@@ -7,7 +7,7 @@ import { ApiError, SOCKET_NAME, socketPathThrough } from '../daemon/protocol.js'
 import type { VolumeEvent } from '../manager/status.js';
 import { hasCode, messageOf } from '../mount/errors.js';
 import type { RootOptions } from './define.js';
-import { MAX_DURATION_MS } from './duration.js';
+import { MAX_DURATION_MS } from '../service/duration.js';
 import { UsageError } from './exit.js';
 
 /** A daemon that is stopped or frozen still accepts connections. */

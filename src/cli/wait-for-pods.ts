@@ -2,7 +2,7 @@
 import { ApiError, type DaemonStatus } from '../daemon/protocol.js';
 import type { ObjectRef } from '../spec/objects.js';
 import type { Client } from './client.js';
-import { formatDuration } from './duration.js';
+import { formatDuration } from '../service/duration.js';
 import { write } from './exit.js';
 import { counted, isTerminal, printable } from './output.js';
 import { waitsOf } from './status-view.js';

@@ -1,11 +1,11 @@
 /** Puts the daemon together, and takes it apart. */
 import { setTimeout as sleep } from 'node:timers/promises';
+import { aborted } from 'node:util';
 import type { Engine } from '../manager/engine.js';
 import { answerProbe, serveProbes, type Probes, type TcpAddress } from '../service/health.js';
 import { limitHeapGrowth, releaseMemoryWhenQuiet } from '../service/heap.js';
 import type { Logger } from '../service/logger.js';
 import { Metrics, addProcessMetrics } from '../service/metrics.js';
-import { whenAborted } from '../service/signals.js';
 import { answer } from './api.js';
 import { Catalog } from './catalog.js';
 import { EventLog } from './event-log.js';
@@ -78,7 +78,7 @@ export async function runDaemon(
     if (manifests !== undefined) {
       const folder = followFolder(manifests, engine, catalog);
       parts.push(folder);
-      await Promise.race([folder.started, whenAborted(stop)]);
+      await Promise.race([folder.started, aborted(stop, engine)]);
     }
     if (stop.aborted) return;
     await catalog.start();
@@ -95,7 +95,7 @@ export async function runDaemon(
       { root, socket: socket.address, manifests, metrics: tcp?.address, pid: process.pid },
       `serving on ${socket.address}`,
     );
-    await whenAborted(stop);
+    await aborted(stop, engine);
   } finally {
     // The socket goes while the lock is held, or it could be the next daemon's that is unlinked.
     for (const part of parts.toReversed()) part.close();

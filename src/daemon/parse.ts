@@ -3,6 +3,7 @@ import { once } from 'node:events';
 import { setImmediate as breathe } from 'node:timers/promises';
 import { Worker } from 'node:worker_threads';
 import { ManifestError, type Problem } from '../spec/errors.js';
+import { parseManifest } from '../spec/manifest-text.js';
 import { validateObjects } from '../spec/validate.js';
 import type { Applied } from './applied-store.js';
 
@@ -45,7 +46,6 @@ export async function parse(bytes: Uint8Array, name: string): Promise<Parsed> {
     );
     return parsed;
   }
-  const { parseManifest } = await import('../spec/manifest-text.js');
   const { objects, documents, skipped } = parseManifest(bytes, name);
   return {
     objects: objects.map((object, index) => ({ object, document: documents[index] })),

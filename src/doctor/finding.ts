@@ -77,10 +77,3 @@ export function labelOf({ uid, name, namespace }: Omit<PodRef, 'state'>): string
   if (name === undefined) return uid;
   return namespace === undefined ? name : `${namespace}/${name}`;
 }
-
-export function formatAge(ms: number): string {
-  const seconds = Math.round(ms / 1000);
-  if (seconds < 120) return `${seconds}s`;
-  if (seconds < 7200) return `${Math.round(seconds / 60)}m`;
-  return seconds < 172_800 ? `${Math.round(seconds / 3600)}h` : `${Math.round(seconds / 86_400)}d`;
-}

@@ -3,6 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf } from '../mount/errors.js';
 import { planClearance } from '../mount/unmount/clear.js';
 import { mountsOf } from '../mount/unmount/plan.js';
+import { formatDuration } from '../service/duration.js';
 import type { Notice } from '../spec/volume-error.js';
 import type { TeardownPolicy } from '../teardown/site.js';
 import { surveyMounts } from '../teardown/survey.js';
@@ -11,7 +12,7 @@ import { BUSY_RETRY_MS, unmountSite } from '../teardown/unmount-site.js';
 import { abortIfUnshared } from './abort-fuse.js';
 import { mapLimited } from './collections.js';
 import type { Diagnosis, Examiner } from './examiner.js';
-import { formatAge, type Action, type Case, type Finding, type PodRef } from './finding.js';
+import type { Action, Case, Finding, PodRef } from './finding.js';
 import type { Workloads } from './survey/workloads.js';
 
 const REPAIRS_AT_ONCE = 32;
@@ -66,7 +67,7 @@ function reasonToHold(subject: Case, doubt: string | undefined, options: SweepOp
   if (reason !== undefined) return reason;
   if (subject.actions.length === 0) return 'there is nothing that sweep may do';
   if (waitOf(subject, options) === 0) return undefined;
-  return `its age is ${formatAge(subject.ageMs)}, and --min-age is ${formatAge(options.minAgeMs)}`;
+  return `its age is ${formatDuration(subject.ageMs)}, and --min-age is ${formatDuration(options.minAgeMs)}`;
 }
 
 async function plan(subject: Case, reason: string | undefined): Promise<Repair> {

@@ -38,10 +38,3 @@ export function stopSignal(logger: Logger): AbortSignal {
 export async function whenFileCallsEnd(): Promise<void> {
   while (isInFileCall()) await sleep(10);
 }
-
-export function whenAborted(signal: AbortSignal): Promise<void> {
-  return new Promise((resolve) => {
-    if (signal.aborted) resolve();
-    else signal.addEventListener('abort', () => resolve(), { once: true });
-  });
-}

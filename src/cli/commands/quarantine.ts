@@ -5,7 +5,7 @@ import { QUARANTINE } from '../../spec/layout.js';
 import { visitRoot } from '../../store/root.js';
 import { listQuarantine, purgeQuarantined } from '../../teardown/quarantine.js';
 import type { RootOptions } from '../define.js';
-import { formatDuration } from '../duration.js';
+import { formatDuration } from '../../service/duration.js';
 import { EXIT, UsageError } from '../exit.js';
 import { complain, print, printJson, printTable, printable } from '../output.js';
 

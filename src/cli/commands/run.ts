@@ -1,7 +1,7 @@
 import { openEngine, type EngineSettings } from '../../daemon/open-engine.js';
 import { createLogger, type LogOptions } from '../../service/logger.js';
 import { stopSignal, whenFileCallsEnd } from '../../service/signals.js';
-import { formatDuration } from '../duration.js';
+import { formatDuration } from '../../service/duration.js';
 import { EXIT, UsageError } from '../exit.js';
 import { complain, print, printJson, printable } from '../output.js';
 import { printDevices, printVolumes, waitsOf } from '../status-view.js';

@@ -8,9 +8,9 @@ import http from 'node:http';
 import https from 'node:https';
 import { createInterface } from 'node:readline';
 import { text as readStream } from 'node:stream/consumers';
+import { aborted } from 'node:util';
 import type { KubeConfig } from '@kubernetes/client-node';
 import { messageOf } from '../../mount/errors.js';
-import { whenAborted } from '../../service/signals.js';
 import type { Credentials } from '../defaults.js';
 import { DoctorInputError } from '../errors.js';
 import { textAt } from '../json.js';
@@ -118,7 +118,7 @@ export class ApiClient {
     };
     // Each time, since certificates and tokens are rotated on disk.
     // A kubeconfig may name a program to run for them, and that has no deadline.
-    await Promise.race([this.#config.applyToHTTPSOptions(options), whenAborted(signal)]);
+    await Promise.race([this.#config.applyToHTTPSOptions(options), aborted(signal, options)]);
     signal.throwIfAborted();
     const transport = this.server.startsWith('http:') ? http : https;
     const response = await new Promise<http.IncomingMessage>((resolve, reject) => {

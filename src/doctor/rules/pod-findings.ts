@@ -1,5 +1,6 @@
 /** What is said of a pod as a whole, and what the operator is told to do next. Pure. */
-import { formatAge, labelOf, type Finding } from '../finding.js';
+import { formatDuration } from '../../service/duration.js';
+import { labelOf, type Finding } from '../finding.js';
 import { describePart, type Part, type PodFacts } from './pod-facts.js';
 import { isKnownToKubelet, OVERRIDE_FLAG, type Remedy } from './remedies.js';
 import type { Symptom } from './symptoms.js';
@@ -103,7 +104,7 @@ export function pendingFinding(facts: PodFacts, parts: readonly Part[]): Finding
   else if (drivers.size > 0)
     next = `Check that ${[...drivers].join(', ')} is running on this node.`;
   const cause =
-    `The pod stopped ${formatAge(facts.ageMs)} ago and nothing is seen to be in the way, but ` +
+    `The pod stopped ${formatDuration(facts.ageMs)} ago and nothing is seen to be in the way, but ` +
     `the kubelet has yet to remove ${left.map(describePart).join(', ')}.`;
   return [{ kind: 'TeardownPending', path: facts.place.path, cause, next }];
 }
@@ -117,7 +118,7 @@ export function orphanFindings(facts: PodFacts, spared: readonly Remedy['spared'
       path: place.path,
       cause:
         'The directory is orphaned: the cluster has no such pod and no process runs in it. ' +
-        `It last changed ${formatAge(facts.ageMs)} ago` +
+        `It last changed ${formatDuration(facts.ageMs)} ago` +
         (mounts.length > 0 ? ', and still has mounts, so do not use rm -r.' : '.'),
       next:
         `Run ${sweepCommand(facts)}.` +
