@@ -1,7 +1,7 @@
-import { hasCode, ignoring } from '../mount/errors.js';
-import { isWithheld } from '../mount/handle.js';
+import { ignoring } from '../mount/errors.js';
 import type { Place } from '../mount/place.js';
 import * as steps from '../mount/steps.js';
+import { mountTmpfs } from '../mount/tmpfs.js';
 
 const SOURCE = 'mountwarden:secrets';
 const OPTIONS = ['nosuid', 'nodev', 'noexec', 'mode=0700'];
@@ -48,17 +48,6 @@ export class SecretSpace {
   async #mount(): Promise<number> {
     const place = this.#mountPoint;
     await place.run([], { create: 0o700 });
-    const mount = (...extra: string[]): Promise<number> =>
-      place.namespace.driver.mount(place, {
-        source: SOURCE,
-        type: 'tmpfs',
-        options: [...OPTIONS, ...extra],
-      });
-    if (isWithheld('noswap')) return mount();
-    return mount('noswap').catch((error: unknown) => {
-      // It needs Linux 6.4, and the first user namespace.
-      if (!hasCode(error, 'EINVAL')) throw error;
-      return mount();
-    });
+    return mountTmpfs(place, SOURCE, OPTIONS);
   }
 }

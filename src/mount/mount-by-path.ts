@@ -104,9 +104,11 @@ export async function remount(
   const isOneMount = (parsed.set & MS.BIND) !== 0;
   const ofFilesystem = isOneMount ? [] : entry.superOptions.filter((option) => option !== 'rw');
   const flags = flagsAfter([...entry.options, ...ofFilesystem], parsed);
+  // A tmpfs keeps its other options, but Linux 6.4 to 6.17 refuses a remount that leaves this out.
+  const data = [...ofFilesystem.filter((option) => option === 'noswap'), ...parsed.data];
   const call = isOneMount
     ? { flags: flags & (PER_MOUNT | MS.REMOUNT | MS.BIND) }
-    : { ...toMountCall({}, parsed, target.path), flags };
+    : { ...toMountCall({}, { ...parsed, data }, target.path), flags };
   const propagate = parsed.propagation.map((change) => mountStep({ flags: change }));
   await target.mounted(mountId).run([mountStep(call), ...propagate], options);
 }

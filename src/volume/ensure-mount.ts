@@ -1,12 +1,12 @@
 /** Leaving exactly one mount, and the right one, on a place. Mounted alone is not ready. */
-import { hasCode, mountError } from '../mount/errors.js';
+import { mountError } from '../mount/errors.js';
 import { MS, PER_MOUNT } from '../mount/flags.js';
-import { isWithheld } from '../mount/handle.js';
 import { remount } from '../mount/mount-by-path.js';
 import { flagsAfter, parseOptions } from '../mount/options.js';
 import type { Place } from '../mount/place.js';
 import { locate, realPath, type Location } from '../mount/steps.js';
 import { deviceOf, pathInFilesystem, type MountEntry } from '../mount/table/entry.js';
+import { mountTmpfs } from '../mount/tmpfs.js';
 import { tmpfsSourceOf } from '../spec/layout.js';
 import { failure } from '../spec/volume-error.js';
 import type { VolumeSite } from './volume-site.js';
@@ -50,23 +50,6 @@ export async function ensureBare(site: VolumeSite): Promise<void> {
   [site.top] = await site.place.run([locate()]);
 }
 
-let allowsNoswap = !isWithheld('noswap');
-
-async function mountTmpfs(site: VolumeSite, source: string, options: string[]): Promise<number> {
-  const { driver } = site.place.namespace;
-  const request = { source, type: 'tmpfs', options };
-  if (!allowsNoswap) return driver.mount(site.place, request);
-  try {
-    return await driver.mount(site.place, { ...request, options: [...options, 'noswap'] });
-  } catch (error) {
-    // It needs Linux 6.4, and the first user namespace.
-    if (!hasCode(error, 'EINVAL')) throw error;
-    const mountId = await driver.mount(site.place, request);
-    allowsNoswap = false;
-    return mountId;
-  }
-}
-
 const PAGE_BYTES = 4096;
 
 function hasSize(mount: MountEntry, sizeBytes: number): boolean {
@@ -86,7 +69,7 @@ export async function ensureTmpfs(
   const kept = await keepOnly(site, site.place, site.top, isRight);
   const size = sizeBytes === undefined ? [] : [`size=${sizeBytes}`];
   if (!kept) {
-    site.top = { isMountPoint: true, mountId: await mountTmpfs(site, source, size) };
+    site.top = { isMountPoint: true, mountId: await mountTmpfs(site.place, source, size) };
     return;
   }
   site.top = { isMountPoint: true, mountId: kept.id };

@@ -1,4 +1,5 @@
 import { chmodSync, existsSync, rmSync, writeFileSync } from 'node:fs';
+import { mount } from 'mountwarden';
 import t from 'tap';
 import { bind, mountsUnder, plantCanary, snapshot, umount } from '../support/index.js';
 import { modeOf, pod, read, startNode } from './helpers.js';
@@ -52,6 +53,21 @@ t.test("the pod's memory limit caps it, and a new one resizes it", async (t) => 
   writeFileSync(`${path}/f`, 'data');
   await node.change(limitedTo('16Mi'));
   t.same([sizeOf(path), read(`${path}/f`)], ['size=32768k', 'data']);
+});
+
+// Linux 6.4 to 6.17 refuses to remount a noswap tmpfs unless that option is repeated.
+t.test('a tmpfs stays out of swap when it is resized, or made writable again', async (t) => {
+  const node = await startNode(t);
+  const sized = (sizeLimit) => scratchPod({ medium: 'Memory', sizeLimit });
+  const { path } = await node.up(sized('1Mi'));
+  const optionsOf = () => mountsUnder(path)[0].superOptions;
+  const resized = optionsOf().map((option) => option.replace('size=1024k', 'size=2048k'));
+  await node.up(sized('2Mi'));
+  t.same(optionsOf(), resized);
+  await node.restart(() => mount({ target: path, options: ['remount', 'ro'] }));
+  t.same(optionsOf(), resized.with(0, 'ro'), "the library's remount");
+  await node.up(sized('2Mi'));
+  t.same(optionsOf(), resized);
 });
 
 t.test('a limit below what it holds waits, and says why', async (t) => {

@@ -1,0 +1,21 @@
+import { hasCode } from './errors.js';
+import { isWithheld } from './handle.js';
+import type { Place } from './place.js';
+
+let allowsNoswap = true;
+
+/** Mounts a tmpfs that stays out of swap where the kernel allows that, and gives the mount's id. */
+export async function mountTmpfs(place: Place, source: string, options: string[]): Promise<number> {
+  const mount = (...more: string[]): Promise<number> =>
+    place.namespace.driver.mount(place, { source, type: 'tmpfs', options: [...options, ...more] });
+  if (!allowsNoswap || isWithheld('noswap')) return mount();
+  try {
+    return await mount('noswap');
+  } catch (error) {
+    // It needs Linux 6.4, and the first user namespace.
+    if (!hasCode(error, 'EINVAL')) throw error;
+    const mountId = await mount();
+    allowsNoswap = false;
+    return mountId;
+  }
+}
