@@ -1,5 +1,5 @@
-// `npm run test:vm [-- FILES]`: runs test/vm/ and the library's tests on Debian's stock kernel.
-// scripts/lab/vm.sh lists what it needs. VM_DIR is where it keeps QEMU and the kernel.
+// `npm run test:vm [-- FILES]`: runs the VM, mount and volume tests on each of Debian 12's kernels,
+// or on VM_KERNEL alone. scripts/lab/vm.sh lists what it needs, and keeps it in VM_DIR/KERNEL.
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { truncateSync, writeFileSync } from 'node:fs';
@@ -10,13 +10,14 @@ import { createInterface } from 'node:readline';
 import { build } from './lib/checkout.js';
 import { fail, filesIn, fromRoot, root } from './lib/tasks.js';
 
-const work = resolve(process.env.VM_DIR ?? `${homedir()}/.cache/mountwarden-vm`);
+const KERNELS = process.env.VM_KERNEL ? [process.env.VM_KERNEL] : ['6.1', '6.12'];
+const cache = resolve(process.env.VM_DIR ?? `${homedir()}/.cache/mountwarden-vm`);
 
 // MOUNTWARDEN_WITHOUT withholds nothing here, and spares each file its second run on fallbacks.
 const GUEST = `export TAP_TIMEOUT=900 MOUNTWARDEN_WITHOUT=none
-for file; do "$0" "$file"; echo "#vm ended $? $file"; done`;
+for file; do "$0" "$file"; echo "#vm ended $?"; done`;
 
-async function tellQemu(...commands) {
+async function tellQemu(work, ...commands) {
   const socket = connect(`${work}/run/qmp.sock`);
   let unanswered = commands.length + 1;
   for (const command of [{ execute: 'qmp_capabilities' }, ...commands]) {
@@ -31,11 +32,12 @@ async function tellQemu(...commands) {
 }
 
 /** Plays the cloud's controller, when a test prints "#vm attach SERIAL" or "#vm detach". */
-function attach(serial) {
+function attach(work, serial) {
   const filename = `${work}/run/hot.img`;
   writeFileSync(filename, '');
   truncateSync(filename, 64 * 2 ** 20);
   return tellQemu(
+    work,
     {
       execute: 'blockdev-add',
       arguments: { 'node-name': 'hot', driver: 'raw', file: { driver: 'file', filename } },
@@ -47,7 +49,45 @@ function attach(serial) {
   );
 }
 
-const detach = () => tellQemu({ execute: 'device_del', arguments: { id: 'hot0' } });
+const detach = (work) => tellQemu(work, { execute: 'device_del', arguments: { id: 'hot0' } });
+
+const counts = { passed: 0, failed: 0, skipped: 0 };
+
+function report(name, status, output) {
+  const summary = output.findLast((line) => line.startsWith('# { total')) ?? '';
+  const count = (kind) => Number(new RegExp(`${kind}: (\\d+)`).exec(summary)?.[1] ?? 0);
+  const isOk = status === '0' && summary !== '';
+  counts.passed += count('pass');
+  counts.failed += Math.max(count('fail'), isOk ? 0 : 1);
+  counts.skipped += count('skip');
+  const shown = output.filter((line) => / # SKIP/.test(line) || !(isOk || /^ *ok /.test(line)));
+  console.log([...shown, `${isOk ? 'ok' : 'not ok'} - ${name}`].join('\n'));
+}
+
+async function runOn(kernel, files) {
+  const work = `${cache}/${kernel}`;
+  const guest = ['bash', '-c', GUEST, process.execPath, ...files];
+  const vm = spawn(fromRoot('scripts/lab/vm.sh'), [work, ...guest], {
+    cwd: root,
+    stdio: ['ignore', 'pipe', 'inherit'],
+    env: { VM_TIMEOUT: '7200', VM_MEM: '2048', ...process.env, VM_KERNEL: kernel },
+  });
+  const closed = once(vm, 'close');
+  const unfinished = [...files];
+  const output = [];
+  const endFile = (status) =>
+    report(`${unfinished.shift()} on ${kernel}`, status, output.splice(0));
+
+  for await (const line of createInterface({ input: vm.stdout })) {
+    const [request, argument] = /#vm (.*)/.exec(line)?.[1].split(' ') ?? [];
+    if (request === 'attach') await attach(work, argument);
+    else if (request === 'detach') await detach(work);
+    else if (request === 'ended') endFile(argument);
+    else output.push(line);
+  }
+  await closed;
+  while (unfinished.length > 0) endFile('unfinished');
+}
 
 if (!process.execPath.startsWith('/usr/')) fail('The guest sees only a Node that is under /usr.');
 await build();
@@ -55,47 +95,11 @@ const named = process.argv.slice(2);
 const files =
   named.length > 0
     ? named
-    : ['test/vm', 'test/mount']
+    : ['test/vm', 'test/mount', 'test/volumes']
         .flatMap((folder) => filesIn(folder))
         .filter((file) => file.endsWith('.test.js'));
+for (const kernel of KERNELS) await runOn(kernel, files);
 
-const guest = ['bash', '-c', GUEST, process.execPath, ...files];
-const vm = spawn(fromRoot('scripts/lab/vm.sh'), [work, ...guest], {
-  cwd: root,
-  stdio: ['ignore', 'pipe', 'inherit'],
-  env: { VM_TIMEOUT: '3600', VM_MEM: '2048', ...process.env },
-});
-const closed = once(vm, 'close');
-
-const counts = { passed: 0, failed: 0, skipped: 0 };
-let unfinished = files.length;
-let output = [];
-
-function endFile(status, file) {
-  const summary = output.findLast((line) => line.startsWith('# { total')) ?? '';
-  const count = (name) => Number(new RegExp(`${name}: (\\d+)`).exec(summary)?.[1] ?? 0);
-  const isOk = status === '0' && summary !== '';
-  counts.passed += count('pass');
-  counts.failed += Math.max(count('fail'), isOk ? 0 : 1);
-  counts.skipped += count('skip');
-  const shown = output.filter((line) => / # SKIP/.test(line) || !(isOk || /^ *ok /.test(line)));
-  console.log([...shown, `${isOk ? 'ok' : 'not ok'} - ${file}`].join('\n'));
-  output = [];
-  unfinished--;
-}
-
-for await (const line of createInterface({ input: vm.stdout })) {
-  const [request, ...words] = /#vm (.*)/.exec(line)?.[1].split(' ') ?? [];
-  if (request === 'attach') await attach(words[0]);
-  else if (request === 'detach') await detach();
-  else if (request === 'ended') endFile(...words);
-  else output.push(line);
-}
-await closed;
-
-if (output.length > 0) console.log(output.join('\n'));
 const { passed, failed, skipped } = counts;
-console.log(
-  `${passed} passed, ${failed + unfinished} failed${skipped ? `, ${skipped} skipped` : ''}`,
-);
-process.exitCode = failed + unfinished === 0 ? 0 : 1;
+console.log(`${passed} passed, ${failed} failed${skipped ? `, ${skipped} skipped` : ''}`);
+process.exitCode = failed === 0 ? 0 : 1;

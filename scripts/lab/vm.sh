@@ -1,7 +1,7 @@
 #!/bin/bash
 # vm.sh WORKDIR CMD [ARG...]
 #
-# Runs CMD as root in a throwaway VM: Debian 12's stock kernel under QEMU
+# Runs CMD as root in a throwaway VM: a kernel of Debian 12 under QEMU
 # software emulation, no network device, no udev. Prints CMD's stdout and stderr
 # (merged) and exits with its status; 124 on timeout, 125 if the VM failed.
 #
@@ -16,7 +16,8 @@
 # WORKDIR/run/qmp.sock takes QMP commands (hot-plug); the kernel's log is
 # WORKDIR/run/console.log.
 #
-# Environment: VM_TIMEOUT (seconds, 300), VM_MEM (MiB, 1024), VM_CPUS (2).
+# Environment: VM_KERNEL (6.1, or 6.12), VM_TIMEOUT (seconds, 300), VM_MEM (MiB,
+# 1024), VM_CPUS (2). A WORKDIR holds one kernel, so give each its own.
 set -euo pipefail
 
 BLK_UUID=11111111-2222-4333-8444-555555555555  # Cinder, virtio-blk: cut to 20
@@ -26,6 +27,13 @@ NVME_SERIAL=vol0123456789abcdef0               # EBS volume id without its dash
 die() { echo "vm.sh: $*" >&2; exit 125; }
 set -E; trap 'die "setup failed at line $LINENO"' ERR
 [ $# -ge 2 ] || die "usage: vm.sh WORKDIR CMD [ARG...]"
+series=${VM_KERNEL:-6.1}
+# The generic kernels, which have 9p as well as NVMe, SCSI and NFS.
+case $series in
+  6.1) package=linux-image-amd64 ;;
+  6.12) package=linux-image-6.12-amd64 ;;
+  *) die "VM_KERNEL must be 6.1 or 6.12, not $series" ;;
+esac
 busybox=$(type -P busybox) || die "install busybox-static"
 ! ldd "$busybox" >/dev/null 2>&1 || die "$busybox is not static: install busybox-static"
 mkdir -p "$1"; work=$(realpath "$1"); shift
@@ -52,18 +60,20 @@ with_deps() {
   } | sort -u
 }
 
-if [ ! -e "$work/ready" ]; then
-  rm -rf "$work"/{debs,qemu,kernel,guest}
-  # The generic kernel, which has 9p as well as NVMe, SCSI and NFS.
-  kernel=$(apt-cache depends linux-image-amd64 | awk '/Depends: linux-image/ { print $2 }')
+if ! grep -qsxF "$series" "$work/ready"; then
+  rm -rf "$work"/{ready,debs,qemu,kernel,guest}
+  kernel=$(apt-cache depends "$package" | awk '/Depends: linux-image/ { print $2 }') || true
+  [ -n "$kernel" ] || die "apt does not know $package: it is in bookworm-security"
   unpack "$work/kernel" "$kernel"
+  # depmod would take long over hardware that the guest lacks.
+  rm -rf "$work"/kernel/lib/modules/*/kernel/{sound,drivers/{gpu,media,net}}
   unpack "$work/qemu" $(with_deps qemu-system-x86 qemu-system-data seabios)
   unpack "$work/guest/nfs" $(with_deps nfs-kernel-server nfs-common rpcbind)
   "$busybox" depmod -b "$work/kernel" "${kernel#linux-image-}"
   mv "$work/kernel/lib/modules" "$work/guest/modules"
   mv "$work"/kernel/boot/vmlinuz-* "$work/vmlinuz"
   rm -rf "$work"/{debs,kernel}
-  touch "$work/ready"
+  echo "$series" >"$work/ready"
 fi
 
 # --- Every run: initramfs and blank disks -------------------------------------
@@ -89,12 +99,11 @@ done
 printf '%s\n' /opt/vm/nfs/{,usr/}lib/x86_64-linux-gnu >"$root/etc/nfs-libs"
 
 # Just enough modules to mount 9p, in load order. The rest load over 9p.
-boot_modules='virtio_ring virtio virtio_pci_legacy_dev virtio_pci_modern_dev
-  virtio_pci netfs fscache 9pnet 9pnet_virtio 9p'
-for module in $boot_modules; do
-  cp "$(find "$work/guest/modules" -name "$module.ko")" "$root/boot/"
-done
-echo $boot_modules >"$root/boot/order"
+# 6.12 has some of them built in, and compresses the others.
+for module in virtio_ring virtio virtio_pci_legacy_dev virtio_pci_modern_dev \
+  virtio_pci netfs fscache 9pnet 9pnet_virtio 9p; do
+  find "$work/guest/modules" -name "$module.ko*" -printf '%f\n' -exec cp {} "$root/boot/" \;
+done >"$root/boot/order"
 
 printf '%s' "$PWD" >"$root/cwd"
 { printf 'exec'; printf ' %q' "$@"; echo; } >"$root/cmd"
@@ -118,7 +127,7 @@ mount -t devtmpfs devtmpfs /dev
 ln -s /proc/self/fd /dev/fd
 mkdir /dev/shm
 for dir in /tmp /run /dev/shm; do mount -t tmpfs tmpfs $dir; done
-for module in $(cat /boot/order); do insmod /boot/$module.ko; done
+for module in $(cat /boot/order); do insmod /boot/$module; done
 
 share() {
   mkdir -p "$2"
