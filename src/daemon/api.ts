@@ -4,7 +4,7 @@ import type { Engine } from '../manager/engine.js';
 import type { PodStatus } from '../manager/status.js';
 import { WaitError } from '../manager/waiters.js';
 import { messageOf } from '../mount/errors.js';
-import { sendText } from '../service/http.js';
+import { sendText, waitWhileConnected } from '../service/http.js';
 import { ManifestError } from '../spec/errors.js';
 import { objectKey, refOf, type ObjectRef } from '../spec/objects.js';
 import { validateRefs } from '../spec/validate.js';
@@ -117,7 +117,7 @@ const waitForPod: Action = async (call) => {
   }
   const hangUp = new AbortController();
   response.once('close', () => response.writableEnded || hangUp.abort());
-  request.socket.setTimeout(0);
+  waitWhileConnected(request, response);
   const wait = { signal: hangUp.signal, timeoutMs: timeout === null ? undefined : Number(timeout) };
   try {
     if (until === 'gone') await engine.pods.waitUntilGone(ref, wait);
@@ -133,7 +133,7 @@ const waitForPod: Action = async (call) => {
 
 const streamEvents: Action = ({ events, query, request, response }) => {
   const options = { follow: flag(query, 'follow', false), history: flag(query, 'history', true) };
-  if (options.follow) request.socket.setTimeout(0);
+  if (options.follow) waitWhileConnected(request, response);
   response.writeHead(200, { 'content-type': 'application/x-ndjson' }).flushHeaders();
   events.stream(response, options);
   return undefined;

@@ -1,12 +1,19 @@
 /** The objects that were applied through the API, one record each. */
 import { createHash } from 'node:crypto';
 import { isDeepStrictEqual } from 'node:util';
-import { ignoring, messageOf } from '../mount/errors.js';
+import { hasCode, ignoring } from '../mount/errors.js';
 import type { Place } from '../mount/place.js';
 import * as steps from '../mount/steps.js';
+import { ManifestError } from '../spec/errors.js';
 import { objectKey, refOf, type KubeObject, type ObjectRef } from '../spec/objects.js';
 import { validateObjects } from '../spec/validate.js';
-import { encodeRecord, isTemporaryName, readRecord, type RecordFormat } from '../store/record.js';
+import {
+  DamagedRecordError,
+  encodeRecord,
+  isTemporaryName,
+  readRecord,
+  type RecordFormat,
+} from '../store/record.js';
 import { Draft, unlinkIfThere, type DraftFile } from './draft.js';
 import { keyOf } from './object-names.js';
 import { SecretSpace } from './secret-space.js';
@@ -24,6 +31,7 @@ export interface Applied {
 /** The document is what is stored, so the format does not change with our own types. */
 const FORMAT: RecordFormat<{ document: unknown }> = {
   version: 1,
+  remedy: 'Apply its object again, which keeps its volumes',
   parse: ({ document }) => ({ document }),
 };
 
@@ -34,12 +42,21 @@ function fileNameOf(ref: ObjectRef): string {
   return `${key.replaceAll('/', '_').slice(0, 150)}.${hash}.json`;
 }
 
+const unlinkStray = (name: string) => steps.tolerating(steps.unlink(name), 'ENOENT', 'EISDIR');
+
 async function readApplied(file: Place): Promise<Applied | undefined> {
   const record = await readRecord(FORMAT, file);
   if (!record) return undefined;
-  const [object, ...others] = validateObjects(record.document).objects;
+  const damaged = (why: string) => new DamagedRecordError(file.path, why, FORMAT.remedy);
+  let objects: KubeObject[];
+  try {
+    ({ objects } = validateObjects(record.document));
+  } catch (error) {
+    throw error instanceof ManifestError ? damaged(error.message) : error;
+  }
+  const [object, ...others] = objects;
   if (!object || others.length > 0 || fileNameOf(refOf(object)) !== file.name) {
-    throw new Error('it does not hold the object that it is named for');
+    throw damaged('it does not hold the object that it is named for');
   }
   return { object, document: record.document };
 }
@@ -169,11 +186,11 @@ export class AppliedStore {
 
     // What a write that was killed has left. None of it was acknowledged.
     const debris = names.filter(isTemporaryName);
-    if (debris.length > 0) await this.#directory.run(debris.map(unlinkIfThere));
+    if (debris.length > 0) await this.#directory.run(debris.map(unlinkStray));
     if (!secrets) return;
     const recorded = new Set(records);
     const [inMemory] = await secrets.run([steps.list()]);
-    await secrets.run(inMemory.filter((name) => !recorded.has(name)).map(unlinkIfThere));
+    await secrets.run(inMemory.filter((name) => !recorded.has(name)).map(unlinkStray));
   }
 
   async #loadOne(name: string, secrets: Place | undefined): Promise<void> {
@@ -188,11 +205,13 @@ export class AppliedStore {
       }
       if (applied) this.#objects.set(keyOf(applied.object), applied.object);
     } catch (error) {
-      const why = messageOf(error);
-      this.#damaged.set(
-        name,
-        why.includes(file.path) ? why : `the record ${file.path} can't be used: ${why}`,
-      );
+      if (error instanceof DamagedRecordError) this.#damaged.set(name, error.message);
+      else if (hasCode(error, 'EIO', 'EACCES', 'EUCLEAN', 'EBADMSG')) {
+        this.#damaged.set(
+          name,
+          new DamagedRecordError(file.path, error.message, FORMAT.remedy).message,
+        );
+      } else throw error;
     }
   }
 }

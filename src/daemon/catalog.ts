@@ -61,10 +61,8 @@ export class Catalog {
     this.#folder = folder;
     this.#isFolderComplete = folder === undefined && !mark.origin;
     for (const message of store.damage)
-      this.#warn(
-        'DamagedRecord',
-        `${message}. No orphan is removed until it is applied again or deleted`,
-      );
+      this.#warn('DamagedRecord', `${message}. No orphan is removed meanwhile`);
+    if (mark.damage) this.#warn('DamagedRecord', mark.damage);
     for (const ref of store.lostSecrets)
       this.#warn('SecretLost', `${labelOf(ref)} is gone. ${WHY_LOST}`);
   }

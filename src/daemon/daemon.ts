@@ -3,7 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { aborted } from 'node:util';
 import type { Engine } from '../manager/engine.js';
 import { answerProbe, serveProbes, type Probes, type TcpAddress } from '../service/health.js';
-import { limitHeapGrowth, releaseMemoryWhenQuiet } from '../service/heap.js';
+import { limitHeapGrowth } from '../service/heap.js';
 import type { Logger } from '../service/logger.js';
 import { Metrics, addProcessMetrics } from '../service/metrics.js';
 import { answer } from './api.js';
@@ -59,11 +59,8 @@ export async function runDaemon(
       count(event);
     },
   });
-  const parts: { close(): void }[] = [];
+  const parts: { close(): Promise<void> | void }[] = [];
   try {
-    const noteActivity = releaseMemoryWhenQuiet(() => engine.reconciler.load().queued > 0);
-    engine.subscribe(noteActivity);
-    metrics.beforeScrape(noteActivity);
     const catalog = await Catalog.open(engine, manifests);
     addProcessMetrics(metrics);
     addVolumeMetrics(metrics, engine, catalog);
@@ -86,7 +83,6 @@ export async function runDaemon(
     // Last, so that whoever finds the socket finds a daemon that knows its objects.
     const socket = await listenInRoot(engine.root.place, async (request, response) => {
       if (await answerProbe(probes, request, response)) return;
-      response.once('close', noteActivity);
       await answer({ engine, catalog, events }, request, response);
     });
     parts.push(socket);
@@ -98,7 +94,7 @@ export async function runDaemon(
     await aborted(stop, engine);
   } finally {
     // The socket goes while the lock is held, or it could be the next daemon's that is unlinked.
-    for (const part of parts.toReversed()) part.close();
+    for (const part of parts.toReversed()) await part.close();
     await engine.close();
   }
 }

@@ -1,5 +1,11 @@
 import type { Place } from '../mount/place.js';
-import { readRecord, removeRecord, writeRecord, type RecordFormat } from '../store/record.js';
+import {
+  DamagedRecordError,
+  readRecord,
+  removeRecord,
+  writeRecord,
+  type RecordFormat,
+} from '../store/record.js';
 
 const MARK = 'mountwarden-manifests.json';
 
@@ -10,6 +16,7 @@ interface Origin {
 
 const FORMAT: RecordFormat<Origin> = {
   version: 1,
+  remedy: 'Start with the same --manifests as before, which keeps their pods',
   parse: ({ path, mountPoint }) => ({ path: String(path), mountPoint: String(mountPoint) }),
 };
 
@@ -23,14 +30,22 @@ const UNKNOWN: Origin = { path: 'PATH', mountPoint: '/' };
 export class ManifestMark {
   readonly #file: Place;
   #origin: Origin | undefined;
+  /** What was wrong with the record at the start. */
+  readonly damage: string | undefined;
 
   static async open(root: Place): Promise<ManifestMark> {
     const file = root.child(MARK);
-    return new ManifestMark(file, await readRecord(FORMAT, file).catch(() => UNKNOWN));
+    try {
+      return new ManifestMark(file, await readRecord(FORMAT, file));
+    } catch (error) {
+      if (!(error instanceof DamagedRecordError)) throw error;
+      return new ManifestMark(file, UNKNOWN, error.message);
+    }
   }
 
-  private constructor(file: Place, origin: Origin | undefined) {
+  private constructor(file: Place, origin: Origin | undefined, damage?: string) {
     this.#file = file;
+    this.damage = damage;
     this.#origin = origin;
   }
 

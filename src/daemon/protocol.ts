@@ -38,4 +38,5 @@ export class ApiError extends Error {
  * The socket, by way of a descriptor of the root. That reaches into another mount namespace, and
  * fits the 107 bytes of a socket's address however long the root's path is.
  */
-export const socketPathThrough = (root: number): string => `/proc/self/fd/${root}/${SOCKET_NAME}`;
+export const socketPathThrough = (root: number, name = SOCKET_NAME): string =>
+  `/proc/self/fd/${root}/${name}`;

@@ -6,6 +6,8 @@ import type { Metrics } from '../service/metrics.js';
 import { QUARANTINE } from '../spec/layout.js';
 
 const BATCH = 64;
+/** Any other failure may pass, and a size that it has cut short must not be remembered. */
+const passOver = ignoring('ENOENT', 'ENOTDIR', 'ELOOP', 'EXDEV', 'EACCES', 'ENAMETOOLONG');
 
 const isDirectory = ({ mode }: { mode: number }): boolean =>
   (mode & constants.S_IFMT) === constants.S_IFDIR;
@@ -15,13 +17,13 @@ async function sizeBelow(top: Place): Promise<number> {
   let total = 0;
   const pending = [top];
   for (let directory = pending.pop(); directory; directory = pending.pop()) {
-    const [names = []] = await directory.run([steps.list()]).catch(() => []);
+    const [names = []] = (await directory.run([steps.list()]).catch(passOver)) ?? [];
     for (let first = 0; first < names.length; first += BATCH) {
       const batch = names.slice(first, first + BATCH);
       const found = await directory
         .run(batch.map((name) => steps.tolerating(steps.stat(name), 'ENOENT')))
-        .catch(() => []);
-      for (const [index, status] of found.entries()) {
+        .catch(passOver);
+      for (const [index, status] of (found ?? []).entries()) {
         if (!status || status.isMountPoint) continue;
         if (!isDirectory(status)) total += status.size;
         else pending.push(directory.child(batch[index] ?? ''));
@@ -32,7 +34,7 @@ async function sizeBelow(top: Place): Promise<number> {
 }
 
 async function sizeOf(place: Place): Promise<number> {
-  const [status] = await place.parent.run([steps.stat(place.name)]).catch(() => []);
+  const [status] = (await place.parent.run([steps.stat(place.name)]).catch(passOver)) ?? [];
   return status && !isDirectory(status) ? status.size : sizeBelow(place);
 }
 

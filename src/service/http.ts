@@ -1,9 +1,5 @@
-import {
-  createServer as createHttpServer,
-  type IncomingMessage,
-  type ServerResponse,
-} from 'node:http';
-import { createServer, type ListenOptions, type Socket } from 'node:net';
+import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
+import type { ListenOptions } from 'node:net';
 import { messageOf } from '../mount/errors.js';
 
 export type Handler = (request: IncomingMessage, response: ServerResponse) => Promise<void>;
@@ -29,22 +25,28 @@ export function sendText(
   response.end(text);
 }
 
+/**
+ * For an answer that may take for ever. A client that has gone looks like one that has only
+ * finished sending, until a write fails. On a Unix socket an empty write is enough.
+ */
+export function waitWhileConnected({ socket }: IncomingMessage, response: ServerResponse): void {
+  const probe = (): void => void socket.write('');
+  if (socket.readableEnded) probe();
+  socket.on('end', probe);
+  response.on('timeout', probe).once('close', () => socket.off('end', probe));
+}
+
 /** A Unix socket is bound before this returns its promise, so the caller's umask applies. */
 export async function listen(options: ListenOptions, handle: Handler): Promise<Listener> {
-  const http = createHttpServer((request, response) => {
+  const server = createServer((request, response) => {
     handle(request, response).catch((error: unknown) => {
       if (response.headersSent) response.destroy();
       else sendText(response, 500, `${messageOf(error)}\n`);
     });
   });
-  http.timeout = IDLE_MS;
-
-  // An HTTP server that listens by itself wakes every 30 s to look for slow requests.
-  const sockets = new Set<Socket>();
-  const server = createServer({ allowHalfOpen: true }, (socket) => {
-    sockets.add(socket.once('close', () => sockets.delete(socket)));
-    http.emit('connection', socket);
-  });
+  server.timeout = IDLE_MS;
+  // Otherwise Node ends a connection as soon as the client has finished sending.
+  Object.assign(server, { httpAllowHalfOpen: true });
   server.maxConnections = MAX_CONNECTIONS;
   // The handler stays, so that a failed accept, as with no descriptor left, is not fatal.
   await new Promise<void>((resolve, reject) => server.on('error', reject).listen(options, resolve));
@@ -57,7 +59,7 @@ export async function listen(options: ListenOptions, handle: Handler): Promise<L
         : `${bound.family === 'IPv6' ? `[${bound.address}]` : bound.address}:${bound.port}`,
     close() {
       server.close();
-      for (const socket of sockets) socket.destroy();
+      server.closeAllConnections();
     },
   };
 }

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import type * as Prometheus from 'prom-client';
+import { Counter, Gauge, Histogram, Registry } from 'prom-client';
 
 export type Labels = Record<string, string>;
 export type Sample = readonly [labels: Labels, value: number];
@@ -12,53 +12,36 @@ export interface MetricName {
 
 export const METRICS_CONTENT_TYPE = 'text/plain; version=0.0.4; charset=utf-8';
 
-/** With this many updates waiting, the library is loaded though nobody has scraped. */
-const MAX_DEFERRED = 4096;
 /** A scrape waits this long for a measurement, and then gets the last one. */
 const PATIENCE_MS = 2000;
 
-interface Loaded {
-  library: typeof Prometheus;
-  registry: Prometheus.Registry;
-}
-
-/** A Prometheus registry that costs no memory for prom-client until it is scraped. It has no timer. */
+/** A Prometheus registry. It has no timer. */
 export class Metrics {
-  readonly #deferred: ((loaded: Loaded) => void)[] = [];
+  readonly #registry = new Registry();
   readonly #preparations: (() => Promise<void> | void)[] = [];
-  #loaded: Loaded | undefined;
-  #loading: Promise<Loaded> | undefined;
   #rendering: Promise<string> | undefined;
 
   counter(name: MetricName): (labels?: Labels, amount?: number) => void {
-    let counter: Prometheus.Counter;
-    this.#use(({ library, registry }) => {
-      counter = new library.Counter({ ...name, registers: [registry] });
-    });
-    return (labels = {}, amount = 1) => this.#use(() => counter.inc(labels, amount));
+    const counter = new Counter({ ...name, registers: [this.#registry] });
+    return (labels = {}, amount = 1) => counter.inc(labels, amount);
   }
 
   histogram(name: MetricName, buckets: number[]): (labels: Labels, value: number) => void {
-    let histogram: Prometheus.Histogram;
-    this.#use(({ library, registry }) => {
-      histogram = new library.Histogram({ ...name, buckets, registers: [registry] });
-    });
-    return (labels, value) => this.#use(() => histogram.observe(labels, value));
+    const histogram = new Histogram({ ...name, buckets, registers: [this.#registry] });
+    return (labels, value) => histogram.observe(labels, value);
   }
 
   /** `read` is called at each scrape. Samples with the same labels are added up. */
   gauge(name: MetricName, read: () => number | Iterable<Sample>): void {
-    this.#use(({ library, registry }) => {
-      const gauge: Prometheus.Gauge = new library.Gauge({
-        ...name,
-        registers: [registry],
-        collect() {
-          gauge.reset();
-          const samples = read();
-          if (typeof samples === 'number') gauge.set(samples);
-          else for (const [labels, value] of samples) gauge.inc(labels, value);
-        },
-      });
+    const gauge: Gauge = new Gauge({
+      ...name,
+      registers: [this.#registry],
+      collect() {
+        gauge.reset();
+        const samples = read();
+        if (typeof samples === 'number') gauge.set(samples);
+        else for (const [labels, value] of samples) gauge.inc(labels, value);
+      },
     });
   }
 
@@ -89,23 +72,8 @@ export class Metrics {
   }
 
   async #render(): Promise<string> {
-    const { registry } = await this.#load();
     await Promise.all(this.#preparations.map(async (prepare) => prepare()));
-    return registry.metrics();
-  }
-
-  #use(action: (loaded: Loaded) => void): void {
-    if (this.#loaded) action(this.#loaded);
-    else if (this.#deferred.push(action) === MAX_DEFERRED) void this.#load();
-  }
-
-  #load(): Promise<Loaded> {
-    return (this.#loading ??= import('prom-client').then((library) => {
-      const loaded = { library, registry: new library.Registry() };
-      this.#loaded = loaded;
-      for (const action of this.#deferred.splice(0)) action(loaded);
-      return loaded;
-    }));
+    return this.#registry.metrics();
   }
 }
 

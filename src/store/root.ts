@@ -10,7 +10,9 @@ import { isTemporaryName, readRecord, writeRecord, type RecordFormat } from './r
 
 export const MARK = 'mountwarden-root.json';
 const LOCK = 'mountwarden.lock';
-const OWNER = 'mountwarden.pid';
+export const OWNER = 'mountwarden.pid';
+/** The last OWNER, where a full disk allows no new one. The daemon's socket needs its inode. */
+export const SPARE = 'mountwarden.spare';
 
 /** Its version is that of the directory layout as a whole. */
 const MARK_FORMAT: RecordFormat<object> = {
@@ -100,7 +102,7 @@ async function takeLock(root: Place): Promise<Handle> {
       const owner = steps.writeFile(OWNER, Buffer.from(`${process.pid}\n`), { mode: 0o600 });
       // Only a courtesy, which a full disk must not turn into a refusal to start.
       await root
-        .run([steps.tolerating(steps.unlink(OWNER), 'ENOENT'), owner])
+        .run([steps.tolerating(steps.rename(OWNER, SPARE), 'ENOENT'), owner, steps.unlink(SPARE)])
         .catch(() => undefined);
       return lock;
     }
@@ -110,7 +112,7 @@ async function takeLock(root: Place): Promise<Handle> {
   try {
     owner = (await root.run([steps.readFile(OWNER, 32)]))[0].toString().trim();
   } catch (error) {
-    if (!hasCode(error, 'ENOENT', 'EFBIG')) throw error;
+    if (!hasCode(error, 'ENOENT', 'EFBIG', 'EINVAL')) throw error;
   }
   const by = /^\d+$/.test(owner) ? ` (pid ${owner})` : '';
   throw new RootError(

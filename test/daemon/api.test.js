@@ -1,13 +1,60 @@
-import { statSync } from 'node:fs';
+import { once } from 'node:events';
+import { readdirSync, statSync } from 'node:fs';
 import { request } from 'node:http';
+import { connect } from 'node:net';
 import { Writable } from 'node:stream';
+import { text as readAll } from 'node:stream/consumers';
 import t from 'tap';
 import { EventLog } from '../../dist/daemon/event-log.js';
 import { send, startDaemon } from '../support/cli.js';
-import { scratch } from '../support/index.js';
+import { eventually, run, scratch } from '../support/index.js';
 import { pod, secret, volumes } from '../support/manager.js';
 
 const daemon = await startDaemon(t, `${scratch(t)}/root`, ['--log-level', 'debug']);
+
+const descriptors = () => readdirSync(`/proc/${daemon.child.pid}/fd`).length;
+
+t.test('having no descriptor at the first scrape and apply spoils no later one', async (t) => {
+  const client = connect(daemon.socket);
+  t.teardown(() => client.destroy());
+  const ask = async (line, body = '') => {
+    client.write(`${line} HTTP/1.1\r\nhost: a\r\ncontent-length: ${body.length}\r\n\r\n${body}`);
+    return Number(String(await once(client, 'data')).split(' ')[1]);
+  };
+  const askBoth = async () => [
+    await ask('GET /metrics'),
+    await ask('POST /v1/objects', 'kind: ConfigMap\nmetadata: {name: first}'),
+  ];
+  const limit = (soft) => run('prlimit', [`--pid=${daemon.child.pid}`, `--nofile=${soft}:`]);
+  await ask('GET /healthz');
+  limit(3);
+  t.same(await askBoth(), [500, 500]);
+  limit(1024);
+  t.same(await askBoth(), [200, 200]);
+});
+
+t.test(
+  'a client that has finished sending is answered, and one that has gone is dropped',
+  async (t) => {
+    const sendAndEnd = (line, body = '') =>
+      connect(daemon.socket).end(
+        `${line} HTTP/1.1\r\nhost: a\r\ncontent-length: ${body.length}\r\n\r\n${body}`,
+      );
+    const waiting = readAll(sendAndEnd('GET /v1/pods/default/half/wait'));
+    t.match(
+      await readAll(sendAndEnd('POST /v1/objects', JSON.stringify(pod('half', [])))),
+      /"created"/,
+    );
+    t.match(await waiting, /"phase":"ready"/);
+
+    const before = descriptors();
+    const follow = () => send(daemon.socket, 'GET', '/v1/events?follow=true&history=false');
+    const followers = await Promise.all(Array.from({ length: 20 }, follow));
+    t.ok(descriptors() > before + 10);
+    for (const follower of followers) follower.destroy();
+    await eventually(() => descriptors() < before + 10);
+  },
+);
 
 t.test('applies YAML, and shows objects without their secrets', async (t) => {
   t.equal(statSync(daemon.socket).mode & 0o777, 0o600);

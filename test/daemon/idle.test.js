@@ -5,7 +5,7 @@ import { startDaemon } from '../support/cli.js';
 import { eventually, scratch } from '../support/index.js';
 import { pod, secret, volumes } from '../support/manager.js';
 
-t.test('an idle daemon has no timer', async (t) => {
+t.test('an idle daemon has no timer but those of its two HTTP servers', async (t) => {
   const dir = scratch(t);
   writeFileSync(`${dir}/web.json`, JSON.stringify(pod('web', [volumes.secret('tls')])));
   const preload = fileURLToPath(new URL('report-timers.cjs', import.meta.url));
@@ -16,7 +16,7 @@ t.test('an idle daemon has no timer', async (t) => {
   await daemon.ready('web');
   await daemon.metrics();
 
-  const hasNone = () => daemon.child.kill('SIGUSR2') && /^0 of/m.test(daemon.stdout);
-  await eventually(hasNone, { intervalMs: 100 });
-  t.match(daemon.stdout, /^0 of [1-9]/m, 'those that it had have all ended');
+  const isIdle = () => daemon.child.kill('SIGUSR2') && /^2 of/m.test(daemon.stdout);
+  await eventually(isIdle, { intervalMs: 100 });
+  t.match(daemon.stdout, /^2 of [1-9]/m, 'the others have all ended');
 });

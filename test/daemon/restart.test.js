@@ -189,3 +189,39 @@ t.test(
     t.match(await second.apply(large), { objects: [{ result: 'configured' }] });
   },
 );
+
+const FULL_DISKS = {
+  'ext4 with no inodes': { type: 'ext4', sizeMiB: 8, mkfsArgs: ['-N', '64'], isBlocks: false },
+  'xfs with no blocks': { type: 'xfs', sizeMiB: 300, isBlocks: true },
+};
+for (const [name, { isBlocks, ...filesystem }] of Object.entries(FULL_DISKS)) {
+  t.test(`starts on ${name}, and can delete`, needsRoot('loop devices'), async (t) => {
+    const root = `${scratch(t)}/root`;
+    disk(t, { at: root, ...filesystem });
+    let daemon = await startDaemon(t, root);
+    await daemon.apply(pod('hog', [volumes.disk()]));
+    const hog = (await daemon.ready('hog')).disk;
+    let count = 0;
+    const untilFull = (take) =>
+      t.throws(() => {
+        for (;;) take(`${hog}/${count++}`);
+      }, /ENOSPC|No space/);
+
+    for (const signal of ['SIGTERM', 'SIGKILL', 'SIGTERM']) {
+      await daemon.stop(signal);
+      for (const size of isBlocks ? ['16M', '256K', '4K'] : []) {
+        untilFull((path) => run('fallocate', ['-l', size, path]));
+      }
+      untilFull((path) => fs.writeFileSync(path, ''));
+      daemon = await startDaemon(t, root);
+    }
+    t.equal(fs.statSync(daemon.socket).mode & 0o777, 0o600);
+    await daemon.remove('Pod', 'hog');
+    await daemon.gone('hog');
+    await daemon.apply(pod('next', [volumes.disk()]));
+    await daemon.ready('next');
+    t.equal(await daemon.stop(), 0);
+    t.notOk(fs.existsSync(daemon.socket));
+    t.equal(mountsUnder(root).length, 1, 'only the disk');
+  });
+}
