@@ -40,6 +40,7 @@ export const defineRun: Definition = (program, finish) => {
       .choices(['auto', 'require', 'ignore'])
       .default('auto'),
     new Option('--allow-non-root', 'let any user who knows the path of a volume reach it'),
+    new Option('--without-tokens', 'leave service account tokens out of projected volumes'),
     new Option('--concurrency <count>', 'operations at once (default: 32)').argParser(
       positiveInteger,
     ),

@@ -12,21 +12,43 @@ const csv = (field: string): string =>
 const quoted = (word: string): string =>
   /^[-\w~=,.:/@+]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
 
-function mountArgument({ source, destination, options }: ContainerMount, runtime: Runtime): string {
+function mountArgument(
+  { source, destination, options }: ContainerMount,
+  runtime: Runtime,
+  mustRecurse: boolean,
+): string {
+  if (mustRecurse && runtime === 'podman') {
+    throw new Error(
+      `${printable(destination)} has recursiveReadOnly: Enabled, which podman has no argument ` +
+        'for. Use IfPossible, or the OCI mounts of --json',
+    );
+  }
   const propagation = options.find((option) => option === 'rslave' || option === 'rshared');
   const fields = [
     'type=bind',
     `source=${source}`,
     `target=${destination}`,
     ...(options.includes('ro') ? [runtime === 'podman' ? 'ro=true' : 'readonly'] : []),
+    // Docker takes the first only with the second.
+    ...(mustRecurse ? ['bind-recursive=readonly', 'bind-propagation=rprivate'] : []),
     ...(propagation ? [`bind-propagation=${propagation}`] : []),
   ];
   return `--mount=${fields.map(csv).join(',')}`;
 }
 
-export function runtimeArguments({ mounts, devices }: ContainerStatus, runtime: Runtime): string {
+/**
+ * `mustRecurse` has the destinations with `recursiveReadOnly: Enabled`. IfPossible needs no
+ * argument: Docker does that for any read-only mount, and podman can't.
+ */
+export function runtimeArguments(
+  { mounts, devices }: ContainerStatus,
+  runtime: Runtime,
+  mustRecurse: readonly string[],
+): string {
   const words = [
-    ...mounts.map((mount) => mountArgument(mount, runtime)),
+    ...mounts.map((mount) =>
+      mountArgument(mount, runtime, mustRecurse.includes(mount.destination)),
+    ),
     ...devices.map(({ source, path }) => `--device=${source}:${path}`),
   ];
   // Escaping one would give a path that is not the volume's.

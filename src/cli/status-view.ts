@@ -49,16 +49,24 @@ export function waitsOf({ pods, devices }: Status): string[] {
   ];
 }
 
+/** One line for each volume that kept its old contents. */
+export const staleOf = (pods: readonly PodStatus[]): string[] =>
+  sortedPods(pods).flatMap((pod) =>
+    pod.volumes.flatMap(({ name, stale }) =>
+      stale ? `pod ${labelOf(pod)}, volume ${name}: ${stale.reason}: ${stale.message}` : [],
+    ),
+  );
+
 export function printVolumes(pods: readonly PodStatus[]): void {
   const rowsOf = (pod: PodStatus): Cell[][] =>
     pod.volumes.length === 0
       ? [[labelOf(pod), '-', '-', phaseCell(pod.phase), pod.reason]]
-      : pod.volumes.map(({ name, plugin, phase, reason, path }) => [
+      : pod.volumes.map(({ name, plugin, phase, reason, stale, path }) => [
           labelOf(pod),
           name,
           plugin.replace('kubernetes.io/', ''),
           phaseCell(phase),
-          reason,
+          reason ?? (stale && { text: 'Stale', colour: 'yellow' }),
           path,
         ]);
   printTable(

@@ -1,14 +1,16 @@
 /** Waits on the daemon for pods, and shows why it takes long. */
-import { ApiError, type DaemonStatus } from '../daemon/protocol.js';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { ApiError, type ChangeReport, type DaemonStatus } from '../daemon/protocol.js';
 import type { ObjectRef } from '../spec/objects.js';
 import type { Client } from './client.js';
 import { formatDuration } from '../service/duration.js';
 import { write } from './exit.js';
 import { counted, isTerminal, printable } from './output.js';
-import { waitsOf } from './status-view.js';
+import { staleOf, waitsOf } from './status-view.js';
 
 const WAITS_AT_ONCE = 64;
 const PROGRESS_MS = 500;
+const FIRST_POLL_MS = 20;
 const CLEAR_LINE = '\r\x1b[K';
 
 const nameOf = ({ namespace, name }: { namespace?: string | undefined; name: string }): string =>
@@ -80,4 +82,46 @@ export async function waitForPods(
   const state = until === 'ready' ? 'not ready' : 'still there';
   const lines = [`${failure}. These are ${state}:`, ...waitsOf(status)];
   return { pods: status.pods, complaint: failure && lines.map(printable).join('\n') };
+}
+
+/**
+ * Waits until the volumes that an apply touched have been updated or have failed to be, and says
+ * which have not. With no `timeoutMs` it only says what is known already.
+ */
+export async function complaintAboutUpdates(
+  client: Client,
+  { objects, readers = [] }: ChangeReport,
+  timeoutMs: number | undefined,
+): Promise<string | undefined> {
+  const applied = new Set(objects.filter(({ kind }) => kind === 'Pod').map(nameOf));
+  const reading = new Set(readers.map(({ pod, volume }) => `${pod.uid}/${volume}`));
+  if (applied.size + reading.size === 0) return undefined;
+  const endsAt = performance.now() + (timeoutMs ?? 0);
+  for (let pauseMs = FIRST_POLL_MS; ; pauseMs = Math.min(pauseMs * 2, PROGRESS_MS)) {
+    const { pods } = await client.call<DaemonStatus>('GET', '/v1/status');
+    const touched = pods.map((pod) => ({
+      ...pod,
+      volumes: pod.volumes.filter(
+        ({ name }) => applied.has(nameOf(pod)) || reading.has(`${pod.uid}/${name}`),
+      ),
+    }));
+    const unfinished = touched.flatMap((pod) => {
+      const volumes = pod.volumes.filter(({ phase, stale }) => phase === 'pending' && !stale);
+      return volumes.length > 0 && !applied.has(nameOf(pod)) ? [{ ...pod, volumes }] : [];
+    });
+    if (unfinished.length > 0 && performance.now() < endsAt) {
+      await sleep(pauseMs);
+      continue;
+    }
+    const stale = staleOf(touched);
+    const lines =
+      stale.length > 0 ? ['these volumes are stale, and keep their old contents:', ...stale] : [];
+    if (unfinished.length > 0 && timeoutMs !== undefined) {
+      lines.push(
+        'timed out. These are not updated yet:',
+        ...waitsOf({ pods: unfinished, devices: [] }),
+      );
+    }
+    return lines.map(printable).join('\n') || undefined;
+  }
 }

@@ -1,9 +1,10 @@
 /** The HTTP API. docs/api.md describes it. */
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Engine } from '../manager/engine.js';
-import type { PodStatus } from '../manager/status.js';
+import { containerNamed, type PodStatus } from '../manager/status.js';
 import { WaitError } from '../manager/waiters.js';
 import { messageOf } from '../mount/errors.js';
+import type { WaitOptions } from '../mount/namespace.js';
 import { sendText, waitWhileConnected } from '../service/http.js';
 import { ManifestError } from '../spec/errors.js';
 import { objectKey, refOf, type ObjectRef } from '../spec/objects.js';
@@ -33,7 +34,13 @@ interface Call extends Backend {
 /** Gives the JSON to send, or undefined if it has answered by itself. */
 type Action = (call: Call) => Promise<object | undefined> | object | undefined;
 
-const WAIT_STATUS = { ETIMEDOUT: 504, PodFailed: 422, PodDeleted: 410, ManagerClosed: 503 };
+const WAIT_STATUS = {
+  ETIMEDOUT: 504,
+  PodFailed: 422,
+  PodDeleted: 410,
+  ContainerNotFound: 404,
+  ManagerClosed: 503,
+};
 const MAX_TIMER_MS = 2 ** 31 - 1;
 
 const badRequest = (message: string): ApiError => new ApiError(400, 'BadRequest', message);
@@ -55,10 +62,12 @@ function flag(query: URLSearchParams, name: string, fallback: boolean): boolean 
   return value !== 'false' && value !== '0';
 }
 
-const apply: Action = ({ request, catalog }) =>
+const apply: Action = ({ request, catalog, engine }) =>
   withBody(request, async (body): Promise<ChangeReport> => {
     const { objects, skipped } = await parse(body, 'the request');
-    return { objects: await catalog.apply(objects), skipped };
+    const results = await catalog.apply(objects);
+    const readers = engine.desired.readyReadersOf(results.map(objectKey));
+    return { objects: results, skipped, ...(readers.length > 0 && { readers }) };
   });
 
 const deleteMany: Action = ({ request, catalog }) =>
@@ -106,11 +115,13 @@ const getPod: Action = (call) => {
   return pod;
 };
 
-const waitForPod: Action = async (call) => {
-  const { engine, query, request, response } = call;
+/** Runs a wait on the pod in the path. Its failure is answered with the pod's status too. */
+async function waiting(
+  call: Call,
+  waitFor: (ref: ObjectRef, wait: WaitOptions) => Promise<object | undefined>,
+) {
+  const { query, request, response } = call;
   const ref = oneRef('Pod', call.parts[0], call.parts[1]);
-  const until = query.get('until') ?? 'ready';
-  if (until !== 'ready' && until !== 'gone') throw badRequest('until must be ready or gone');
   const timeout = query.get('timeoutMs');
   if (timeout !== null && !(/^\d+$/.test(timeout) && Number(timeout) <= MAX_TIMER_MS)) {
     throw badRequest(`timeoutMs must be a whole number up to ${MAX_TIMER_MS}`);
@@ -120,16 +131,33 @@ const waitForPod: Action = async (call) => {
   waitWhileConnected(request, response);
   const wait = { signal: hangUp.signal, timeoutMs: timeout === null ? undefined : Number(timeout) };
   try {
-    if (until === 'gone') await engine.pods.waitUntilGone(ref, wait);
-    else await engine.pods.waitUntilReady(ref, wait);
-    return until === 'gone' ? {} : await getPod(call);
+    return await waitFor(ref, wait);
   } catch (error) {
     if (!(error instanceof WaitError)) throw error;
     const { code, message } = error;
     sendJson(response, WAIT_STATUS[code], { error: { code, message }, pod: podNamed(call, ref) });
     return undefined;
   }
-};
+}
+
+const waitForPod: Action = (call) =>
+  waiting(call, async (ref, wait) => {
+    const until = call.query.get('until') ?? 'ready';
+    if (until !== 'ready' && until !== 'gone') throw badRequest('until must be ready or gone');
+    if (until === 'gone') await call.engine.pods.waitUntilGone(ref, wait);
+    else await call.engine.pods.waitUntilReady(ref, wait);
+    return until === 'gone' ? {} : getPod(call);
+  });
+
+const prepareContainer: Action = (call) =>
+  waiting(call, async (ref, wait) => {
+    const { engine, parts } = call;
+    const name = parts[2] ?? '';
+    return containerNamed(
+      engine.statusOf(await engine.pods.prepareContainer(ref, name, wait)),
+      name,
+    );
+  });
 
 const streamEvents: Action = ({ events, query, request, response }) => {
   const options = { follow: flag(query, 'follow', false), history: flag(query, 'history', true) };
@@ -146,6 +174,11 @@ const ROUTES: [path: RegExp, actions: Partial<Record<string, Action>>, parameter
   [/^\/v1\/status$/, { GET: ({ catalog }) => catalog.status() }],
   [/^\/v1\/pods\/([^/]+)\/([^/]+)$/, { GET: getPod }],
   [/^\/v1\/pods\/([^/]+)\/([^/]+)\/wait$/, { GET: waitForPod }, ['until', 'timeoutMs']],
+  [
+    /^\/v1\/pods\/([^/]+)\/([^/]+)\/containers\/([^/]+)\/prepare$/,
+    { POST: prepareContainer },
+    ['timeoutMs'],
+  ],
   [/^\/v1\/events$/, { GET: streamEvents }, ['follow', 'history']],
 ];
 

@@ -14,6 +14,7 @@ export interface EngineSettings {
   detachAfter: number;
   hostPropagation: 'auto' | 'require' | 'ignore';
   allowNonRoot?: boolean | undefined;
+  withoutTokens?: boolean | undefined;
   concurrency?: number | undefined;
 }
 
@@ -64,6 +65,7 @@ export async function openEngine(
       mountNamespace,
       allowNonRoot,
       concurrency,
+      withoutTokens: settings.withoutTokens,
       detachAfterMs: settings.detachAfter,
       logger,
     },

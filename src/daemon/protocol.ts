@@ -1,5 +1,6 @@
 /** What the daemon and its clients agree on. docs/api.md describes it. */
 import type { Status } from '../manager/status.js';
+import type { PodRef } from '../reconciler/ports.js';
 import type { ObjectRef } from '../spec/objects.js';
 
 export const SOCKET_NAME = 'mountwarden.sock';
@@ -19,6 +20,8 @@ export interface ObjectResult extends ObjectRef {
 export interface ChangeReport {
   objects: ObjectResult[];
   skipped: string[];
+  /** The volumes in use that read the applied objects, if there are any. */
+  readers?: { pod: PodRef; volume: string }[];
 }
 
 /** A refusal, which reaches the client as `{ error: { code, message } }`. */

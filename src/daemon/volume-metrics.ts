@@ -81,6 +81,12 @@ function stuckVolumes({ pods }: Status): Sample[] {
     );
 }
 
+function staleVolumes({ pods }: Status): Sample[] {
+  return pods
+    .flatMap(({ volumes }) => volumes)
+    .flatMap(({ stale }): Sample[] => (stale ? [[{ reason: stale.reason }, 1]] : []));
+}
+
 export function addVolumeMetrics(metrics: Metrics, engine: Engine, catalog: Catalog): void {
   let status: Status = { pods: [], devices: [] };
   metrics.beforeScrape(() => void (status = engine.status()));
@@ -107,6 +113,12 @@ export function addVolumeMetrics(metrics: Metrics, engine: Engine, catalog: Cata
     'Volumes that wait or have failed, by reason.',
     () => stuckVolumes(status),
     'phase',
+    'reason',
+  );
+  gauge(
+    'mountwarden_stale_volumes',
+    'Volumes that kept their old contents when an update failed, by reason.',
+    () => staleVolumes(status),
     'reason',
   );
   gauge('mountwarden_threads', 'Threads for system calls.', () => namespace.load().threads);

@@ -1,7 +1,11 @@
 /** What each container of a pod mounts. */
 import { posix } from 'node:path';
+import { hasCode } from '../mount/errors.js';
+import { setMountAttributes } from '../mount/mount-steps.js';
 import { isWithin } from '../mount/paths.js';
+import type { Place } from '../mount/place.js';
 import type { Container, Pod, VolumeMount } from '../spec/objects.js';
+import { failure } from '../spec/volume-error.js';
 import type { Lookup } from '../volume/plugin.js';
 import { allContainers } from '../volume/pod-fields.js';
 import type { SubPath } from '../volume/sub-paths.js';
@@ -31,6 +35,15 @@ export interface MountableVolume {
   subPathDirectory: string;
 }
 
+/** With "true", the pod's runtime promises to ask for each container's mounts when it starts it. */
+const DEFER_SUB_PATHS = 'mountwarden/defer-sub-paths';
+
+function defersSubPaths({ metadata }: Pod): boolean {
+  const value = metadata.annotations[DEFER_SUB_PATHS] ?? 'false';
+  if (value === 'true' || value === 'false') return value === 'true';
+  throw failure('InvalidVolume', `the annotation ${DEFER_SUB_PATHS} must be "true" or "false"`);
+}
+
 /** Throws VolumeError for a subPathExpr that can't be expanded. */
 export function subPathsOf(pod: Pod, volumeName: string, lookup: Lookup): SubPath[] {
   const subPaths: SubPath[] = [];
@@ -39,7 +52,9 @@ export function subPathsOf(pod: Pod, volumeName: string, lookup: Lookup): SubPat
       if (mount.name !== volumeName) continue;
       const { subPath, subPathExpr, readOnly } = mount;
       const path = subPathExpr ? expandSubPath(subPathExpr, pod, container, lookup) : subPath;
-      if (path) subPaths.push({ container: container.name, mountIndex, path, readOnly });
+      if (!path) continue;
+      const isDeferred = defersSubPaths(pod);
+      subPaths.push({ container: container.name, mountIndex, path, readOnly, isDeferred });
     }
   }
   return subPaths;
@@ -47,12 +62,26 @@ export function subPathsOf(pod: Pod, volumeName: string, lookup: Lookup): SubPat
 
 const PROPAGATION = { None: 'rprivate', HostToContainer: 'rslave', Bidirectional: 'rshared' };
 
-function optionsOf(mount: VolumeMount, volume: MountableVolume): string[] {
+/** A runtime needs mount_setattr for `rro`. This call of it changes nothing. */
+export function kernelHasRecursiveReadOnly(anywhere: Place): Promise<boolean> {
+  return anywhere.run([setMountAttributes([0, 0], 0, false)]).then(
+    () => true,
+    // Any other refusal is of this process, and the runtime is another.
+    (error: unknown) => !hasCode(error, 'ENOSYS'),
+  );
+}
+
+function optionsOf(
+  mount: VolumeMount,
+  volume: MountableVolume,
+  hasRecursiveReadOnly: boolean,
+): string[] {
+  const isRecursive = { Disabled: false, IfPossible: hasRecursiveReadOnly, Enabled: true };
   return [
     'rbind',
     PROPAGATION[mount.mountPropagation],
     mount.readOnly || volume.readOnly ? 'ro' : 'rw',
-    ...(mount.recursiveReadOnly === 'Disabled' ? [] : ['rro']),
+    ...(isRecursive[mount.recursiveReadOnly] ? ['rro'] : []),
   ];
 }
 
@@ -70,6 +99,7 @@ function outerFirst(mounts: ContainerMount[]): ContainerMount[] {
 export function containersOf(
   { spec }: Pod,
   volumeByName: (name: string) => MountableVolume | undefined,
+  hasRecursiveReadOnly: boolean,
 ): ContainerStatus[] {
   const statusOf = (container: Container, kind: ContainerStatus['kind']): ContainerStatus => {
     const mounts = container.volumeMounts.flatMap((mount, index): ContainerMount[] => {
@@ -78,7 +108,8 @@ export function containersOf(
       const isPart = mount.subPath !== undefined || mount.subPathExpr !== undefined;
       const source = isPart ? `${volume.subPathDirectory}/${container.name}/${index}` : volume.path;
       const destination = posix.resolve('/', mount.mountPath);
-      return [{ destination, type: 'bind', source, options: optionsOf(mount, volume) }];
+      const options = optionsOf(mount, volume, hasRecursiveReadOnly);
+      return [{ destination, type: 'bind', source, options }];
     });
     const devices = container.volumeDevices.flatMap(({ name, devicePath }) => {
       const volume = volumeByName(name);

@@ -1,10 +1,12 @@
 import { isDeepStrictEqual } from 'node:util';
-import type { DesiredVolume, ReconcilerEvent } from '../reconciler/ports.js';
+import type { DesiredVolume, PodRef, ReconcilerEvent, Staleness } from '../reconciler/ports.js';
 import type { Reconciler } from '../reconciler/reconciler.js';
+import { REFRESHED } from '../reconciler/volume-key.js';
 import { ManifestError } from '../spec/errors.js';
 import {
   objectKey,
   refOf,
+  type Container,
   type Kind,
   type KubeObject,
   type Pod,
@@ -28,6 +30,8 @@ interface WantedVolume {
   desired: DesiredVolume<Work> | undefined;
   /** The Secrets and ConfigMaps that it was last made from. */
   madeFrom: readonly KubeObject[];
+  /** Why it was kept as it is, when it was last resolved. */
+  stale?: Staleness | undefined;
 }
 
 const DOUBT = 'doubt';
@@ -42,7 +46,7 @@ interface Collaborators {
   claims: Claims;
   reconciler: Pick<
     Reconciler<Work, unknown, unknown>,
-    'want' | 'reapply' | 'remove' | 'hasBeenReady'
+    'want' | 'reapply' | 'recheck' | 'remove' | 'hasBeenReady'
   >;
   emit(event: ReconcilerEvent): void;
 }
@@ -53,6 +57,15 @@ const workOf = (desired: DesiredVolume<Work> | undefined): Work | undefined =>
 function isSameWork(before: Work, after: Work): boolean {
   const essence = ({ pod, plugin, ...rest }: Work) => [rest, plugin.name, pod.spec.securityContext];
   return isDeepStrictEqual(essence(before), essence(after));
+}
+
+/** Deleting a directory raises no mount event, so a bind of one can go stale unseen. */
+const canGoStale = (work: Work | undefined): boolean =>
+  Boolean(work?.subPaths.length || work?.source.persistentVolume?.spec.local);
+
+function subjectOf({ owner, volume }: WantedVolume): { pod: PodRef; volume: string } {
+  const { uid, namespace, name } = owner.pod.metadata;
+  return { pod: { uid, namespace, name }, volume: volume.name };
 }
 
 /** The subPaths that a pod asks of a volume, as they are written. */
@@ -86,9 +99,27 @@ export class DesiredState {
   }
 
   workOf(uid: string, volumeName: string): Work | undefined {
-    return workOf(
-      this.#pods.get(uid)?.volumes.find(({ volume }) => volume.name === volumeName)?.desired,
-    );
+    return workOf(this.#volume(uid, volumeName)?.desired);
+  }
+
+  stalenessOf(uid: string, volumeName: string): Staleness | undefined {
+    return this.#volume(uid, volumeName)?.stale;
+  }
+
+  /** The volumes that have been ready, and that read any of these objects. */
+  readyReadersOf(keys: readonly string[]): { pod: PodRef; volume: string }[] {
+    return [...new Set(keys.flatMap((key) => [...this.#objects.readersOf(key)]))]
+      .map(subjectOf)
+      .filter(({ pod, volume }) => this.#with.reconciler.hasBeenReady(pod.uid, volume));
+  }
+
+  /** Has a pod's binds checked, or those of one container. The result tells when that is done. */
+  recheck(uid: string, container?: Container): () => boolean {
+    const names = (this.#pods.get(uid)?.volumes ?? [])
+      .filter(({ desired }) => canGoStale(workOf(desired)))
+      .map(({ volume }) => volume.name)
+      .filter((name) => container?.volumeMounts.some((mount) => mount.name === name) ?? true);
+    return this.#with.reconciler.recheck(uid, names, container?.name);
   }
 
   /** Throws, having changed nothing, if the change would give two pods one directory. */
@@ -123,7 +154,9 @@ export class DesiredState {
       touched,
     );
     for (const object of applied) {
-      if (object.kind === 'Pod') this.#with.reconciler.reapply(object.metadata.uid);
+      if (object.kind !== 'Pod') continue;
+      this.#with.reconciler.reapply(object.metadata.uid);
+      this.recheck(object.metadata.uid);
     }
     return deletions;
   }
@@ -154,6 +187,10 @@ export class DesiredState {
     this.refresh([DOUBT]);
   }
 
+  #volume(uid: string, name: string): WantedVolume | undefined {
+    return this.#pods.get(uid)?.volumes.find(({ volume }) => volume.name === name);
+  }
+
   #dropOldPod({ before, after }: ObjectChange): Promise<void> | undefined {
     if (before?.kind !== 'Pod') return undefined;
     const { uid } = before.metadata;
@@ -171,21 +208,20 @@ export class DesiredState {
     owner.pod = pod;
     owner.volumes = pod.spec.volumes.map((volume) => {
       const same = previous.find((wanted) => isDeepStrictEqual(wanted.volume, volume));
-      return { owner, volume, desired: same?.desired, madeFrom: same?.madeFrom ?? [] };
+      return { desired: undefined, madeFrom: [], ...same, owner, volume };
     });
     for (const wanted of owner.volumes) stale.add(wanted);
     return owner;
   }
 
-  #reportKept({ owner, volume }: WantedVolume, cause: string, message: string): void {
-    const { uid, namespace, name } = owner.pod.metadata;
+  #reportKept(wanted: WantedVolume, cause: string, message: string): void {
+    wanted.stale = { reason: cause, message };
     this.#with.emit({
       type: 'Warning',
       reason: 'FailedRefresh',
       cause,
       message: `${message}. The volume stays as it is`,
-      pod: { uid, namespace, name },
-      volume: volume.name,
+      ...subjectOf(wanted),
     });
   }
 
@@ -224,6 +260,8 @@ export class DesiredState {
   #resolve(wanted: WantedVolume): boolean {
     const { pod } = wanted.owner;
     const { plugins, claims, reconciler } = this.#with;
+    const wasStale = wanted.stale !== undefined;
+    wanted.stale = undefined;
     const objects = this.#readerFor(wanted);
     const desired = resolveVolume(pod, wanted.volume, { plugins, claims, objects });
     const [before, after] = [workOf(wanted.desired), workOf(desired)];
@@ -241,6 +279,9 @@ export class DesiredState {
       this.#reportKept(wanted, resolution.reason, resolution.message);
       isKept = true;
     }
+    // With new work the reconciler says so, once that is done.
+    if (isKept && wasStale && !wanted.stale)
+      this.#with.emit({ ...REFRESHED, ...subjectOf(wanted) });
     if (before && isKept) before.pod = pod;
     else wanted.desired = desired;
     return !isKept;

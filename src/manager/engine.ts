@@ -11,6 +11,7 @@ import { DIRECTORY_MODE, PODS } from '../spec/layout.js';
 import { objectKey, type KubeObject, type ObjectRef } from '../spec/objects.js';
 import { claimRoot, type Root } from '../store/root.js';
 import { Claims } from './claims.js';
+import { kernelHasRecursiveReadOnly } from './container-mounts.js';
 import { DesiredState } from './desired-state.js';
 import { Devices, type StagedDevice, type StageRequest } from './devices.js';
 import { DriftWatch } from './drift.js';
@@ -58,6 +59,7 @@ export class Engine {
   readonly #devices: Devices;
   readonly #claims: Claims;
   readonly #announcedReady = new Set<string>();
+  #hasRecursiveReadOnly = false;
   #closing: Promise<void> | undefined;
 
   static async open(options: VolumeManagerOptions, hooks: EngineHooks = {}): Promise<Engine> {
@@ -85,6 +87,7 @@ export class Engine {
         claims: await Claims.open(root.place),
       });
       if (hooks.onEvent) engine.subscribe(hooks.onEvent);
+      engine.#hasRecursiveReadOnly = await kernelHasRecursiveReadOnly(root.place);
       await engine.#recover();
       return engine;
     } catch (error) {
@@ -187,7 +190,9 @@ export class Engine {
 
   statusOf(uid: string): PodStatus | undefined {
     const state = this.reconciler.stateOf(uid);
-    return state && podStatusOf(state, this.root.place.path, this.desired);
+    return (
+      state && podStatusOf(state, this.root.place.path, this.desired, this.#hasRecursiveReadOnly)
+    );
   }
 
   status(): Status {

@@ -18,6 +18,8 @@ export interface VolumeManagerOptions {
   allowNonRoot?: boolean | undefined;
   /** Supplies the tokens of projected serviceAccountToken sources. */
   serviceAccountToken?: TokenProvider | undefined;
+  /** Leaves those tokens out instead, so that a pod saved from a cluster can be used as it is. */
+  withoutTokens?: boolean | undefined;
   /** How many operations run at once, not counting those that are stuck. 32 by default. */
   concurrency?: number | undefined;
 }
@@ -30,6 +32,7 @@ const KEYS: readonly (keyof VolumeManagerOptions)[] = [
   'mountNamespace',
   'allowNonRoot',
   'serviceAccountToken',
+  'withoutTokens',
   'concurrency',
 ];
 
@@ -53,5 +56,9 @@ export function checkManagerOptions(options: VolumeManagerOptions): void {
   }
   if (serviceAccountToken !== undefined && typeof serviceAccountToken !== 'function') {
     throw new TypeError('serviceAccountToken must be a function');
+  }
+  checkFlag(options.withoutTokens, 'withoutTokens');
+  if (options.withoutTokens && serviceAccountToken) {
+    throw new TypeError('give withoutTokens or serviceAccountToken, and not both');
   }
 }

@@ -1,8 +1,10 @@
+import { hasCode } from '../mount/errors.js';
 import type { WaitOptions } from '../mount/namespace.js';
 import type { PodRef } from '../reconciler/ports.js';
 import type { Reconciler } from '../reconciler/reconciler.js';
-import { DEFAULT_NAMESPACE, objectKey } from '../spec/objects.js';
+import { DEFAULT_NAMESPACE, objectKey, type Container, type Pod } from '../spec/objects.js';
 import { derivePodUid } from '../spec/pod-schema.js';
+import { allContainers } from '../volume/pod-fields.js';
 import type { DesiredState } from './desired-state.js';
 import { describeWaits } from './status.js';
 import { WaitError, Waiters } from './waiters.js';
@@ -16,6 +18,12 @@ const EVERYTHING = '';
 const WAITS_SHOWN = 20;
 
 const keyOf = ({ name, namespace }: PodName): string => objectKey({ kind: 'Pod', name, namespace });
+
+function containerOf(pod: Pod, name: string): Container {
+  const container = allContainers(pod).find((each) => each.name === name);
+  if (container) return container;
+  throw new WaitError('ContainerNotFound', `${keyOf(pod.metadata)} has no container ${name}`);
+}
 
 /** Finds the node's pods by name, and waits on them. */
 export class PodTracker {
@@ -58,29 +66,29 @@ export class PodTracker {
     this.#onRemoved.delete(uid);
   }
 
-  /** Gives the pod's uid. */
-  waitUntilReady(pod: PodName, options: WaitOptions): Promise<string> {
-    const key = keyOf(pod);
-    const wantedUid = (): string | undefined => {
-      const object = this.#desired.objects.get(key);
-      return object?.kind === 'Pod' ? object.metadata.uid : undefined;
-    };
-    let hasBeenWanted = false;
-    const check = () => {
-      const uid = wantedUid();
-      if (uid === undefined) {
-        if (hasBeenWanted)
-          throw new WaitError('PodDeleted', `${key} was deleted before it was ready`);
-        return undefined;
-      }
-      hasBeenWanted = true;
-      const phase = this.#reconciler.phaseOf(uid);
-      if (phase === 'failed') throw new WaitError('PodFailed', this.#describe([uid]));
-      return phase === 'ready' ? { result: uid } : undefined;
-    };
-    return this.#waiters.wait([key], check, options, () => {
-      const uid = wantedUid();
-      return uid === undefined ? `${key} has not been applied` : this.#describe([uid]);
+  /** Gives the pod's uid, once its binds have been checked too. */
+  async waitUntilReady(pod: PodName, options: WaitOptions): Promise<string> {
+    const wanted = this.#wanted(pod);
+    const isChecked = wanted ? this.#desired.recheck(wanted.metadata.uid) : () => true;
+    try {
+      return await this.#waitForPod(pod, options, (_wanted, isReady) => isReady && isChecked());
+    } catch (error) {
+      // A ready pod passes a wait however short, even while its source is slow to answer.
+      const uid = hasCode(error, 'ETIMEDOUT') ? this.#wanted(pod)?.metadata.uid : undefined;
+      if (uid !== undefined && this.#reconciler.phaseOf(uid) === 'ready') return uid;
+      throw error;
+    }
+  }
+
+  /** Gives the pod's uid, once it is ready and this container's subPaths are made and bound. */
+  prepareContainer(pod: PodName, name: string, options: WaitOptions): Promise<string> {
+    let isChecked: (() => boolean) | undefined;
+    return this.#waitForPod(pod, options, (wanted, isReady) => {
+      const container = containerOf(wanted, name);
+      // While it is not ready, the volumes that were asked may be replaced.
+      if (!isReady) isChecked = undefined;
+      else isChecked ??= this.#desired.recheck(wanted.metadata.uid, container);
+      return isChecked?.() ?? false;
     });
   }
 
@@ -124,6 +132,37 @@ export class PodTracker {
 
   failAll(error: Error): void {
     this.#waiters.failAll(error);
+  }
+
+  #wanted(pod: PodName): Pod | undefined {
+    const object = this.#desired.objects.get(keyOf(pod));
+    return object?.kind === 'Pod' ? object : undefined;
+  }
+
+  #waitForPod(
+    pod: PodName,
+    options: WaitOptions,
+    isDone: (wanted: Pod, isReady: boolean) => boolean,
+  ): Promise<string> {
+    const key = keyOf(pod);
+    let hasBeenWanted = false;
+    const check = () => {
+      const wanted = this.#wanted(pod);
+      if (!wanted) {
+        if (hasBeenWanted)
+          throw new WaitError('PodDeleted', `${key} was deleted before it was ready`);
+        return undefined;
+      }
+      hasBeenWanted = true;
+      const { uid } = wanted.metadata;
+      const phase = this.#reconciler.phaseOf(uid);
+      if (phase === 'failed') throw new WaitError('PodFailed', this.#describe([uid]));
+      return isDone(wanted, phase === 'ready') ? { result: uid } : undefined;
+    };
+    return this.#waiters.wait([key], check, options, () => {
+      const uid = this.#wanted(pod)?.metadata.uid;
+      return uid === undefined ? `${key} has not been applied` : this.#describe([uid]);
+    });
   }
 
   #describe(uids: string[]): string {

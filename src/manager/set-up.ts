@@ -1,6 +1,6 @@
 /** One volume, from its work to ready. */
 import { checkPath } from '../mount/arguments.js';
-import { split } from '../mount/paths.js';
+import { below, isWithin, split } from '../mount/paths.js';
 import { Place } from '../mount/place.js';
 import * as steps from '../mount/steps.js';
 import type { OperationContext, SetUpOperation, VolumeReady } from '../reconciler/ports.js';
@@ -9,7 +9,7 @@ import { failure } from '../spec/volume-error.js';
 import { tearDown } from '../teardown/tear-down.js';
 import { unmountSite } from '../teardown/unmount-site.js';
 import { writeFiles } from '../volume/atomic-writer.js';
-import { ensureBind, ensureTmpfs } from '../volume/ensure-mount.js';
+import { ensureBind, ensureTmpfs, layersAt } from '../volume/ensure-mount.js';
 import type { SetUpContext } from '../volume/plugin.js';
 import { bindSubPaths } from '../volume/sub-paths.js';
 import { contentsOf, lookAtSource, type VolumeSite } from '../volume/volume-site.js';
@@ -57,8 +57,8 @@ export function siteFor(
 async function prepare(site: VolumeSite, { plugin, location }: Work): Promise<boolean> {
   const { parent, name } = split(layout.volumePath(location));
   const mode = site.parentMode;
-  const makeDirectory = steps.tolerating(steps.makeDirectory(name, { mode }), 'EEXIST');
-  const make = [steps.enter(parent, { create: mode }), ...(site.isRaw ? [] : [makeDirectory])];
+  const makeOwn = steps.tolerating(steps.makeDirectory(name, { mode }), 'EEXIST');
+  const make = [steps.enter(parent, { create: mode }), ...(site.isRaw ? [] : [makeOwn])];
   const [subPaths, ...rest] = await site.podDirectory.run(
     [
       steps.tolerating(steps.locate(layout.subPathsOf(site.directory)), 'ENOENT'),
@@ -77,15 +77,33 @@ async function lookAgain(site: VolumeSite): Promise<void> {
   site.top = top ?? NOT_MOUNTED;
 }
 
-export async function setUpVolume(
+async function makeDirectory(site: VolumeSite, others: string[], path: string, mode = 0o755) {
+  const { namespace, path: own } = site.place;
+  const volume = [own, ...others].find((each) => isWithin(checkPath(path, 'path'), each));
+  if (volume === undefined || path.split('/').includes('..')) {
+    throw failure('InvalidPlugin', `${path} is not in the volume, nor in one that it depends on`);
+  }
+  if (!Number.isInteger(mode) || mode < 0 || mode > 0o7777) {
+    throw failure('InvalidPlugin', `the mode of ${path} must be from 0 to 07777`);
+  }
+  const top = volume === own ? contentsOf(site).isolatedIfFuse() : Place.at(namespace, volume);
+  await top.run([steps.enter(below(volume, path), { create: mode }), steps.list('', 1)]);
+}
+
+/** Whether the volume has the mount that its last setup left, of a directory that still exists. */
+async function isAsLeft(site: VolumeSite, { mountId }: VolumeReady): Promise<boolean> {
+  if (site.top.mountId !== mountId) return false;
+  return !(await layersAt(site.place, site.top)).at(-1)?.deleted;
+}
+
+async function runPlugin(
   workspace: Workspace & { devices: Devices },
   work: Work,
   site: VolumeSite,
   operation: SetUpOperation<StagedDevice>,
-): Promise<{ ready: VolumeReady; mounts: WatchedMount[] }> {
-  const { plugin, spec, subPaths } = work;
+): Promise<VolumeReady> {
+  const { plugin, spec } = work;
   const { namespace, path } = site.place;
-  const hadSubPaths = await prepare(site, work);
 
   // An embedder's plugin may mount and unmount by itself, which `site.top` would not show.
   const isBuiltIn = workspace.plugins.isBuiltIn(plugin);
@@ -114,6 +132,9 @@ export async function setUpVolume(
     }),
     bindDevice: helper(() => workspace.devices.bind(site, operation.staged)),
     writeFiles: helper((files) => writeFiles(site, files)),
+    makeDirectory: helper((directory, options) =>
+      makeDirectory(site, Object.values(operation.dependencies), directory, options?.mode),
+    ),
   };
   const result: Partial<VolumeReady> | undefined = await plugin.setUp(spec, context);
   const ready = { path: result?.path ?? path, refreshInMs: result?.refreshInMs };
@@ -122,7 +143,29 @@ export async function setUpVolume(
     throw failure('InvalidPlugin', message);
   }
   if (!isBuiltIn) await lookAgain(site);
+  const stale = isBuiltIn ? result?.stale : undefined;
+  return { ...ready, stale, mountId: site.top.mountId, isCovered: site.isCovered };
+}
 
+export async function setUpVolume(
+  workspace: Workspace & { devices: Devices },
+  work: Work,
+  site: VolumeSite,
+  operation: SetUpOperation<StagedDevice>,
+): Promise<{ ready: VolumeReady; mounts: WatchedMount[] }> {
+  const { unchanged, starting } = operation;
+  const { namespace, path } = site.place;
+  const hadSubPaths = await prepare(site, work);
+  // A recheck comes at each start of a container, and must change nothing that the others have.
+  const ready =
+    unchanged && (await isAsLeft(site, unchanged))
+      ? unchanged
+      : await runPlugin(workspace, work, site, operation);
+  site.isCovered = ready.isCovered ?? false;
+
+  const subPaths = work.subPaths.map((each) =>
+    starting.includes(each.container) ? { ...each, isDeferred: false } : each,
+  );
   const mounts = site.top.isMountPoint ? [{ path, mountId: site.top.mountId }] : [];
   if (subPaths.length > 0 || hadSubPaths) {
     const contents = ready.path === path ? contentsOf(site) : Place.at(namespace, ready.path);

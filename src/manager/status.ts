@@ -2,11 +2,12 @@ import type { Holder } from '../mount/holders.js';
 import { join } from '../mount/paths.js';
 import type { DevicePhase, DeviceState } from '../reconciler/device-key.js';
 import type { Phase, PodState } from '../reconciler/pod-state.js';
-import type { ReconcilerEvent } from '../reconciler/ports.js';
+import type { ReconcilerEvent, Staleness } from '../reconciler/ports.js';
 import * as layout from '../spec/layout.js';
 import { containersOf, type ContainerStatus } from './container-mounts.js';
 import type { DesiredState } from './desired-state.js';
 import type { StagedDevice } from './devices.js';
+import { WaitError } from './waiters.js';
 
 /** Why something is not done yet. */
 interface Waiting {
@@ -26,6 +27,8 @@ export interface VolumeStatus extends Waiting {
   plugin: string;
   path: string;
   phase: Phase;
+  /** An update failed, so it still has its old contents. It may be `ready` all the same. */
+  stale?: Staleness;
 }
 
 /** Its own reason is about the pod's directory. Each volume has one too. */
@@ -61,15 +64,24 @@ export interface VolumeEvent extends ReconcilerEvent {
   time: string;
 }
 
-export function podStatusOf(state: PodState, rootPath: string, desired: DesiredState): PodStatus {
+export function podStatusOf(
+  state: PodState,
+  rootPath: string,
+  desired: DesiredState,
+  hasRecursiveReadOnly: boolean,
+): PodStatus {
   const inPod = (relative: string): string =>
     join(rootPath, `${layout.podPath(state.uid)}/${relative}`);
-  const volumes = state.volumes.map(({ name, location, path, ...rest }) => ({
-    name,
-    plugin: location?.plugin ?? '',
-    path: path ?? (location ? inPod(layout.volumePath(location)) : ''),
-    ...rest,
-  }));
+  const volumes = state.volumes.map(({ name, location, path, ...rest }) => {
+    const stale = rest.phase === 'terminating' ? undefined : desired.stalenessOf(state.uid, name);
+    return {
+      name,
+      plugin: location?.plugin ?? '',
+      path: path ?? (location ? inPod(layout.volumePath(location)) : ''),
+      ...rest,
+      ...(stale && { stale: { ...stale } }),
+    };
+  });
   const pod = state.phase === 'terminating' ? undefined : desired.podWithUid(state.uid);
   const mountable = (name: string) => {
     const work = desired.workOf(state.uid, name);
@@ -83,7 +95,17 @@ export function podStatusOf(state: PodState, rootPath: string, desired: DesiredS
     const subPathDirectory = inPod(layout.subPathsOf(location.directory));
     return { path, readOnly: work.readOnly || isManaged, subPathDirectory };
   };
-  return { ...state, volumes, containers: pod ? containersOf(pod, mountable) : [] };
+  return {
+    ...state,
+    volumes,
+    containers: pod ? containersOf(pod, mountable, hasRecursiveReadOnly) : [],
+  };
+}
+
+export function containerNamed(pod: PodStatus | undefined, name: string): ContainerStatus {
+  const container = pod?.containers.find((each) => each.name === name);
+  if (!container) throw new WaitError('PodDeleted', `the pod of the container ${name} was deleted`);
+  return container;
 }
 
 export function deviceStatusOf({ staged, ...state }: DeviceState<StagedDevice>): DeviceStatus {

@@ -3,15 +3,26 @@ import { checkKeys, checkOptions } from '../mount/arguments.js';
 import type { WaitOptions } from '../mount/namespace.js';
 import type { KubeObject, ObjectRef } from '../spec/objects.js';
 import { validateObjects, validateRefs } from '../spec/validate.js';
+import type { ContainerStatus } from './container-mounts.js';
 import { Engine } from './engine.js';
 import type { Keep } from './keep.js';
 import type { VolumeManagerOptions } from './options.js';
 import type { PodName } from './pod-tracker.js';
-import type { PodStatus, Status, VolumeEvent } from './status.js';
+import { containerNamed, type PodStatus, type Status, type VolumeEvent } from './status.js';
 import { WaitError } from './waiters.js';
 
 /** Kubernetes objects as plain data: one, a List, or an array of them. */
 export type Objects = object | readonly object[];
+
+function checkPodName(pod: PodName): void {
+  if (
+    typeof pod?.name !== 'string' ||
+    pod.name === '' ||
+    typeof (pod.namespace ?? '') !== 'string'
+  ) {
+    throw new TypeError('the pod must be given as { name, namespace }');
+  }
+}
 
 /** Sets up and tears down the volumes of pods under one root. */
 export class VolumeManager extends EventEmitter<{ event: [VolumeEvent] }> {
@@ -68,19 +79,30 @@ export class VolumeManager extends EventEmitter<{ event: [VolumeEvent] }> {
     const { until = 'ready' } = options;
     if (until !== 'ready' && until !== 'gone')
       throw new TypeError("until must be 'ready' or 'gone'");
-    if (
-      typeof pod?.name !== 'string' ||
-      pod.name === '' ||
-      typeof (pod.namespace ?? '') !== 'string'
-    ) {
-      throw new TypeError('the pod must be given as { name, namespace }');
-    }
+    checkPodName(pod);
     this.#engine.checkOpen();
     const { pods } = this.#engine;
     if (until === 'gone') return pods.waitUntilGone(pod, wait).then(() => undefined);
     const status = this.#engine.statusOf(await pods.waitUntilReady(pod, wait));
     if (!status) throw new WaitError('PodDeleted', `${pod.name} was deleted`);
     return status;
+  }
+
+  /**
+   * For a runtime that is about to start a container. Waits for the pod, binds the container's
+   * subPaths to what their paths lead to now, and gives its mounts.
+   */
+  async prepareContainer(
+    pod: PodName,
+    container: string,
+    options: WaitOptions = {},
+  ): Promise<ContainerStatus> {
+    const wait = checkOptions(options);
+    checkPodName(pod);
+    if (typeof container !== 'string') throw new TypeError('the container must be given by name');
+    this.#engine.checkOpen();
+    const uid = await this.#engine.pods.prepareContainer(pod, container, wait);
+    return containerNamed(this.#engine.statusOf(uid), container);
   }
 
   /**

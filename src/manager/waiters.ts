@@ -3,7 +3,7 @@ import { holdProcess } from '../mount/native/dispatch.js';
 
 export class WaitError extends Error {
   override readonly name = 'WaitError';
-  readonly code: 'ETIMEDOUT' | 'PodFailed' | 'PodDeleted' | 'ManagerClosed';
+  readonly code: 'ETIMEDOUT' | 'PodFailed' | 'PodDeleted' | 'ContainerNotFound' | 'ManagerClosed';
 
   constructor(code: WaitError['code'], message: string) {
     super(message);

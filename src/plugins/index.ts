@@ -6,23 +6,18 @@ import { downwardApi } from './downward-api.js';
 import { emptyDir } from './empty-dir.js';
 import { hostPath } from './host-path.js';
 import { local } from './local.js';
-import { projected } from './projected.js';
+import { projected, type TokenOptions } from './projected.js';
 import { secret } from './secret.js';
-import type { TokenProvider } from './tokens.js';
 
 export type { Token, TokenProvider, TokenRequest } from './tokens.js';
 
-export interface BuiltInOptions {
-  serviceAccountToken?: TokenProvider | undefined;
-}
-
-export function builtInPlugins(options: BuiltInOptions = {}): VolumePlugin[] {
+export function builtInPlugins(options: TokenOptions = {}): VolumePlugin[] {
   return [
     emptyDir,
     secret,
     configMap,
     downwardApi,
-    projected(options.serviceAccountToken),
+    projected(options),
     hostPath,
     local,
     awsEbs,

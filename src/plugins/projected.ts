@@ -1,5 +1,5 @@
 import type { Pod, Projection, ServiceAccountTokenProjection } from '../spec/objects.js';
-import { failure } from '../spec/volume-error.js';
+import { failure, type Notice } from '../spec/volume-error.js';
 import type { Lookup, VolumeFile, VolumePlugin } from '../volume/plugin.js';
 import { allContainers } from '../volume/pod-fields.js';
 import { filesOfFields, filesOfKeys } from './files.js';
@@ -12,7 +12,24 @@ interface TokenFile {
   uid: number | undefined;
 }
 
-type Part = VolumeFile | TokenFile;
+type Part = VolumeFile | TokenFile | { leftOut: string };
+
+export interface TokenOptions {
+  serviceAccountToken?: TokenProvider | undefined;
+  withoutTokens?: boolean | undefined;
+}
+
+/** A cluster puts these beside a token by itself, so whoever saves a pod rarely has them. */
+const CLUSTER_CONFIG_MAPS = new Set(['kube-root-ca.crt', 'openshift-service-ca.crt']);
+
+function withOptionalClusterMaps(sources: readonly Projection[]): readonly Projection[] {
+  if (!sources.some((source) => source.serviceAccountToken)) return sources;
+  return sources.map((source) =>
+    source.configMap && CLUSTER_CONFIG_MAPS.has(source.configMap.name)
+      ? { ...source, configMap: { ...source.configMap, optional: true } }
+      : source,
+  );
+}
 
 /** The user that every container runs as, if there is one. */
 function soleUserOf(pod: Pod): number | undefined {
@@ -22,7 +39,8 @@ function soleUserOf(pod: Pod): number | undefined {
   return new Set(users).size === 1 ? users[0] : undefined;
 }
 
-export function projected(provider: TokenProvider | undefined): VolumePlugin<readonly Part[]> {
+export function projected(options: TokenOptions): VolumePlugin<readonly Part[]> {
+  const { serviceAccountToken: provider, withoutTokens } = options;
   /** By the volume's path, and then by what was asked for. */
   const heldTokens = new Map<string, Map<string, HeldToken>>();
 
@@ -35,11 +53,13 @@ export function projected(provider: TokenProvider | undefined): VolumePlugin<rea
       const message = `the projected source ${source.unsupported} is not supported`;
       throw failure('UnsupportedVolume', message);
     }
+    if (withoutTokens) return [{ leftOut: projection.path }];
     if (!provider) {
       throw failure(
         'NoTokenProvider',
-        'a serviceAccountToken source needs a token provider. Pass the serviceAccountToken ' +
-          'option to VolumeManager.open, or take the source out of the volume',
+        'a serviceAccountToken source needs a token provider. Leave tokens out with ' +
+          '`run --without-tokens`, or pass the withoutTokens or serviceAccountToken option to ' +
+          'VolumeManager.open',
       );
     }
     const uid = soleUserOf(pod);
@@ -53,14 +73,23 @@ export function projected(provider: TokenProvider | undefined): VolumePlugin<rea
     isRegenerable: true,
     identity: () => '',
 
-    resolve: ({ projected: volume }, pod, lookup) =>
-      volume?.sources.flatMap((source) => partsOf(source, volume.defaultMode, pod, lookup)),
+    resolve({ projected: volume }, pod, lookup) {
+      if (!volume) return undefined;
+      const sources = withoutTokens ? withOptionalClusterMaps(volume.sources) : volume.sources;
+      return sources.flatMap((source) => partsOf(source, volume.defaultMode, pod, lookup));
+    },
 
     async setUp(parts, context) {
-      const { path, pod } = context;
+      const { path, pod, site } = context;
       const tokens = new Map<string, HeldToken>();
       const files: VolumeFile[] = [];
+      const notices: Notice[] = [];
       for (const part of parts) {
+        if ('leftOut' in part) {
+          const message = `the service account token at ${part.leftOut} is left out`;
+          if (!site.isRepair) notices.push({ type: 'Normal', reason: 'TokenLeftOut', message });
+          continue;
+        }
         if (!('projection' in part)) {
           files.push(part);
           continue;
@@ -70,15 +99,21 @@ export function projected(provider: TokenProvider | undefined): VolumePlugin<rea
         const held = heldTokens.get(path)?.get(key);
         const fresh = await freshToken(part.provider, projection, context, held);
         tokens.set(key, fresh);
+        if (held && fresh !== held && !fresh.stale) {
+          const message = `the token at ${projection.path} was renewed`;
+          notices.push({ type: 'Normal', reason: 'SuccessfulRefresh', message });
+        }
         files.push({ path: projection.path, content: fresh.token, mode, uid });
       }
       if (tokens.size > 0) heldTokens.set(path, tokens);
       else heldTokens.delete(path);
 
       await context.writeFiles(files);
+      for (const notice of notices) site.notify(notice);
       if (tokens.size === 0) return { path };
       const renewAt = Math.min(...[...tokens.values()].map((token) => token.renewAt));
-      return { path, refreshInMs: Math.max(renewAt - Date.now(), 1) };
+      const stale = [...tokens.values()].find((token) => token.stale)?.stale;
+      return { path, refreshInMs: Math.max(renewAt - Date.now(), 1), stale };
     },
 
     tearDown({ path }) {

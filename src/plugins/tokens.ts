@@ -26,6 +26,8 @@ export interface HeldToken {
   token: string;
   renewAt: number;
   expiresAt: number;
+  /** Why its renewal is overdue. */
+  stale?: { reason: string; message: string };
 }
 
 // As the kubelet renews them.
@@ -88,6 +90,6 @@ export async function freshToken(
     if (!held || now >= held.expiresAt) throw new VolumeError('TokenUnavailable', message);
     context.site.notify({ type: 'Warning', reason: 'TokenUnavailable', message });
     const retryInMs = Math.max(Math.min((held.expiresAt - now) / 2, RETRY_MS), MIN_RENEWAL_MS);
-    return { ...held, renewAt: now + retryInMs };
+    return { ...held, renewAt: now + retryInMs, stale: { reason: 'TokenUnavailable', message } };
   }
 }

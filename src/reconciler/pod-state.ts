@@ -2,7 +2,7 @@ import type { VolumeLocation } from '../spec/layout.js';
 import { VolumeError } from '../spec/volume-error.js';
 import { waitOf, type Wait } from './key.js';
 import type { PodKey } from './pod-key.js';
-import type { DesiredVolume, PodRef } from './ports.js';
+import type { DesiredVolume, PodRef, Staleness } from './ports.js';
 import type { VolumeKey } from './volume-key.js';
 
 /** `failed` means that no retry can help. `recovered` was found on disk, and is not yet claimed. */
@@ -14,6 +14,7 @@ export interface VolumeState extends Wait {
   location: VolumeLocation | undefined;
   /** What setUp gave. */
   path: string | undefined;
+  stale?: Staleness;
 }
 
 export interface PodState extends PodRef, Wait {
@@ -51,7 +52,7 @@ export function progressOf<W, R, S>(pod: PodKey<W, R, S>): Progress {
   for (const { name, resolution } of pod.desired.volumes) {
     const volume = pod.liveVolume(name);
     if (resolution instanceof VolumeError) progress = 'blocked';
-    else if (volume?.isReady) continue;
+    else if (volume?.isReady && !volume.isRechecking) continue;
     // If the volume that it waits for is being worked on, that one says so.
     else if (volume?.hasGivenUp || volume?.awaitedDependency !== undefined) progress = 'blocked';
     else return 'working';
@@ -60,13 +61,14 @@ export function progressOf<W, R, S>(pod: PodKey<W, R, S>): Progress {
 }
 
 function stateOfKey<W, R, S>(volume: VolumeKey<W, R, S>, phase: Phase): VolumeState {
-  const { name, location, path } = volume;
+  const { name, location, path, stale } = volume;
   return {
     name,
     location,
     path,
     phase,
     ...(phase === 'recovered' ? { attempts: 0 } : volume.wait()),
+    ...(stale && { stale }),
   };
 }
 
@@ -76,7 +78,9 @@ function stateOfWanted<W, R, S>(pod: PodKey<W, R, S>, wanted: DesiredVolume<W>):
   const volume = pod.liveVolume(name);
   if (resolution instanceof VolumeError) {
     const location = volume?.location ?? wanted.location;
-    return { name, phase, location, path: volume?.path, ...waitOf(resolution) };
+    const { reason, message } = resolution;
+    const stale = volume?.hasBeenReady && { stale: { reason, message } };
+    return { name, phase, location, path: volume?.path, ...waitOf(resolution), ...stale };
   }
   if (volume && (volume.isRecorded || !pod.hasFailed)) return stateOfKey(volume, phase);
   const replacing = { reason: 'Replacing', message: 'the old volume must go first', attempts: 0 };

@@ -56,11 +56,25 @@ export interface SetUpOperation<Staged> extends OperationContext {
   readonly dependencies: Readonly<Record<string, string>>;
   /** What `stage` gave, for a volume that has a device. */
   readonly staged: Staged | undefined;
+  /** The containers that a runtime is about to start. */
+  readonly starting: readonly string[];
+  /** What the last setup gave, if nothing has changed since and its binds only need a recheck. */
+  readonly unchanged: VolumeReady | undefined;
+}
+
+/** Why a volume still has its old contents. */
+export interface Staleness {
+  reason: string;
+  message: string;
 }
 
 export interface VolumeReady {
   path: string;
   refreshInMs?: number | undefined;
+  stale?: Staleness | undefined;
+  /** The mount that was on top of its directory, and whether that is someone else's. */
+  mountId?: number | undefined;
+  isCovered?: boolean | undefined;
 }
 
 /**

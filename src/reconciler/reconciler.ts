@@ -80,6 +80,13 @@ export class Reconciler<Work, Request, Staged> {
     pod.onChange();
   }
 
+  /** Has the binds of these volumes checked, if they are ready. The result tells when that is done. */
+  recheck(uid: string, volumeNames: readonly string[], container?: string): () => boolean {
+    const pod = this.#pods.get(uid);
+    const checks = volumeNames.flatMap((name) => pod?.liveVolume(name)?.recheck(container) ?? []);
+    return () => checks.every((isDone) => isDone());
+  }
+
   /** Resolves once the deletion would survive a crash. Teardown goes on after that. */
   async remove(uid: string): Promise<void> {
     await this.#pods.get(uid)?.condemn();

@@ -2,7 +2,7 @@ import type { VolumeLocation } from '../spec/layout.js';
 import { VolumeError } from '../spec/volume-error.js';
 import type { DeviceKey, DeviceUser, Ticket } from './device-key.js';
 import { Key, type Environment, type Run, type Wait } from './key.js';
-import type { DeviceRef, PodOperations, PodRef, VolumeReady } from './ports.js';
+import type { DeviceRef, PodOperations, PodRef, Staleness, VolumeReady } from './ports.js';
 
 export interface VolumeEnvironment<Work, Request, Staged> extends Environment {
   pods: PodOperations<Work, Request, Staged>;
@@ -21,6 +21,12 @@ export interface VolumeOwner<Volume> {
   onGone(volume: Volume): void;
   onChange(): void;
 }
+
+export const REFRESHED = {
+  type: 'Normal',
+  reason: 'SuccessfulRefresh',
+  message: 'it is up to date with its objects',
+} as const;
 
 const DRIFT_MEMORY_MS = 60_000;
 const FREE_REPAIRS = 2;
@@ -46,6 +52,10 @@ export class VolumeKey<Work, Request, Staged> extends Key implements DeviceUser 
   #wanted = 0;
   #achieved = -1;
   #ready: VolumeReady | undefined;
+  /** It has been ready, and its work has changed since. */
+  #isOutdated = false;
+  /** Rechecks that no setup has served yet, each with the container that it is for, if any. */
+  #rechecks: readonly { container: string | undefined }[] = [];
   #isEstablished = false;
   #isRetired = false;
   #isGone = false;
@@ -89,10 +99,33 @@ export class VolumeKey<Work, Request, Staged> extends Key implements DeviceUser 
     return this.#ready?.path;
   }
 
+  get isRechecking(): boolean {
+    return this.#rechecks.length > 0;
+  }
+
+  get stale(): Staleness | undefined {
+    if (this.#isRetired) return undefined;
+    const isDue = this.#isOutdated || this.#ready?.refreshInMs !== undefined;
+    if (!isDue || !this.hasFailed) return this.#ready?.stale;
+    const { reason = '', message = '' } = super.wait();
+    return reason === 'Unmounted' ? undefined : { reason, message };
+  }
+
+  /** Has a ready volume's binds checked, while it stays ready. The result tells when that is done. */
+  recheck(container?: string): () => boolean {
+    if (!this.isReady) return () => true;
+    const recheck = { container };
+    this.#rechecks = [...this.#rechecks, recheck];
+    this.wake();
+    this.#pod.onChange();
+    return () => this.#isRetired || !this.#rechecks.includes(recheck);
+  }
+
   /** Undefined leaves the volume as it is, until there is work again. */
   assign(work: Work | undefined): void {
     if (work === this.#work) return;
     this.#work = work;
+    this.#isOutdated = this.hasBeenReady;
     this.#wanted++;
     this.#staging = undefined;
     // A lost volume stays lost when only an object that it reads has changed.
@@ -167,9 +200,10 @@ export class VolumeKey<Work, Request, Staged> extends Key implements DeviceUser 
   async #setUp(run: Run): Promise<void> {
     const work = this.#work;
     const wanted = this.#wanted;
-    const isRefresh = this.isReady;
+    const unchanged =
+      this.isReady && this.#ready?.refreshInMs === undefined ? this.#ready : undefined;
     if (work === undefined || this.hasGivenUp || this.awaitedDependency !== undefined) return;
-    if (isRefresh && this.#ready?.refreshInMs === undefined) return;
+    if (unchanged && !this.isRechecking) return;
 
     try {
       const staging = await this.#awaitDevice(work, run);
@@ -178,12 +212,17 @@ export class VolumeKey<Work, Request, Staged> extends Key implements DeviceUser 
       const dependencies = Object.fromEntries(
         this.dependsOn.map((name) => [name, this.#pod.pathOf(name) ?? '']),
       );
+      const served = this.#rechecks;
       const operation = Object.assign(run, {
         isRepair: this.#isEstablished,
         dependencies,
+        starting: served.flatMap(({ container }) => container ?? []),
+        unchanged,
         ...staging,
       });
-      this.#finishSetUp(await this.#environment.pods.setUp(work, operation), wanted);
+      const ready = await this.#environment.pods.setUp(work, operation);
+      this.#rechecks = this.#rechecks.slice(served.length);
+      this.#finishSetUp(ready, wanted);
     } catch (error) {
       this.#achieved = -1;
       throw error;
@@ -206,6 +245,8 @@ export class VolumeKey<Work, Request, Staged> extends Key implements DeviceUser 
         message: `ready at ${ready.path}`,
       });
     }
+    if (this.#isOutdated) this.notify(REFRESHED);
+    this.#isOutdated = false;
     this.#pod.onReady(this);
   }
 

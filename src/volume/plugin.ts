@@ -64,6 +64,11 @@ export interface SetUpContext extends TearDownContext {
    * to the tmpfs that it mounts for them.
    */
   writeFiles(files: readonly VolumeFile[]): Promise<void>;
+  /**
+   * Makes a directory and its missing parents, 0755 by default, below `path` or one of
+   * `dependencies`. It follows no symlink and enters no mount there, and leaves what exists.
+   */
+  makeDirectory(path: string, options?: { mode?: number | undefined }): Promise<void>;
   /** @internal */
   readonly site: VolumeSite;
 }
@@ -73,6 +78,8 @@ export interface SetUpResult {
   path: string;
   /** Asks for `setUp` to run again after this long, for contents that expire. */
   refreshInMs?: number | undefined;
+  /** @internal Why some of its contents could not be renewed. */
+  stale?: { reason: string; message: string } | undefined;
 }
 
 export interface VolumePlugin<Spec = unknown> {

@@ -20,6 +20,8 @@ export interface SubPath {
   /** Relative to the volume, with no "..". */
   path: string;
   readOnly: boolean;
+  /** If it is missing it is not made, since an init container may yet make a file there. */
+  isDeferred: boolean;
 }
 
 export interface BoundSubPath {
@@ -75,7 +77,7 @@ async function findSource(
   site: VolumeSite,
   volume: Place,
   subPath: SubPath,
-): Promise<[Place, Status]> {
+): Promise<[Place, Status] | undefined> {
   let path = namesOf(subPath.path).join('/');
   let guarded = volume.isolatedIfFuse(path);
   try {
@@ -89,10 +91,11 @@ async function findSource(
     }
   }
   const [{ mode }] = await volume.isolatedIfFuse().run([steps.stat()]);
-  const create = site.isCovered ? undefined : mode & 0o7777;
+  const create = site.isCovered || subPath.isDeferred ? undefined : mode & 0o7777;
   const enter = steps.enter(path, { crossMounts: true, create });
-  const [, status] = await guarded.run([enter, steps.stat()]);
-  return [guarded.across(path), status];
+  const entered = guarded.run([enter, steps.stat()]);
+  const found = await (subPath.isDeferred ? entered.catch(ignoring('ENOENT')) : entered);
+  return found && [guarded.across(path), found[1]];
 }
 
 /** Leaves a mount point of the source's kind, and gives what is on top of it. */
@@ -112,14 +115,19 @@ async function prepareTarget(site: VolumeSite, target: Place, source: Status): P
  * A bind whose source was replaced is made again, for the container's next start. A running
  * container has its own copy of the old bind, which this leaves alone.
  */
-async function bindOne(site: VolumeSite, volume: Place, subPath: SubPath): Promise<BoundSubPath> {
+async function bindOne(site: VolumeSite, volume: Place, subPath: SubPath): Promise<BoundSubPath[]> {
   const { container, mountIndex, readOnly } = subPath;
   const target = site.podDirectory.child(subPathTarget(site.directory, container, mountIndex));
   try {
-    const [source, status] = await findSource(site, volume, subPath);
+    const found = await findSource(site, volume, subPath);
+    if (!found) {
+      await site.remove({ place: target, contents: 'kept' });
+      return [];
+    }
+    const [source, status] = found;
     const top = await prepareTarget(site, target, status);
     const mountId = await ensureBindAt(site, { source, target, top, readOnly });
-    return { path: target.path, mountId };
+    return [{ path: target.path, mountId }];
   } catch (error) {
     const refuse = (why: string): VolumeError => refusal(subPath, 'FailedSubPath', why);
     if (hasCode(error, 'EROFS')) throw refuse('does not exist, and the volume is read-only');
@@ -163,6 +171,6 @@ export async function bindSubPaths(
 ): Promise<BoundSubPath[]> {
   await removeUnwanted(site, subPaths);
   const bound: BoundSubPath[] = [];
-  for (const subPath of subPaths) bound.push(await bindOne(site, volume, subPath));
+  for (const subPath of subPaths) bound.push(...(await bindOne(site, volume, subPath)));
   return bound;
 }

@@ -1,4 +1,4 @@
-import { existsSync, readFileSync, writeFileSync } from 'node:fs';
+import { existsSync, mkdirSync, readFileSync, rmdirSync, writeFileSync } from 'node:fs';
 import t from 'tap';
 import { cli, startCli, startDaemon } from '../support/cli.js';
 import { eventually, mountsUnder, run, scratch } from '../support/index.js';
@@ -111,4 +111,59 @@ t.test('quarantine works beside a running daemon', async (t) => {
   t.match(await quarantine('purge'), { status: 0, stdout: `${entry.id} purged` });
   t.throws(() => readFileSync(entry.path), { code: 'ENOENT' });
   t.equal((await daemon.metrics()).mountwarden_quarantine_bytes, 0);
+});
+
+t.test('a failed update is told, and mounts are bound again to be handed out', async (t) => {
+  const root = `${scratch(t)}/root`;
+  const daemon = await startDaemon(t, root);
+  const mountwarden = (args, input) =>
+    cli([...args, '--root', root], { input: JSON.stringify(input) });
+  const login = { secretName: 'login', items: [{ key: 'password', path: 'password' }] };
+  const container = (name, recursiveReadOnly) => ({
+    name,
+    volumeMounts: [
+      { name: 'disk', mountPath: 'db', subPath: 'db', readOnly: true, recursiveReadOnly },
+    ],
+  });
+  await daemon.apply(
+    secret('login', { password: 'old' }),
+    pod('db', [volumes.disk(), { name: 'login', secret: login }], {
+      containers: [container('strict', 'Enabled'), container('lax', 'IfPossible')],
+    }),
+    pod('waiting', [volumes.secret('login'), volumes.configMap('never')]),
+  );
+  const paths = await daemon.ready('db');
+  const rotate = (data) => mountwarden(['apply', '-f', '-'], secret('login', data));
+  const gauge = async () =>
+    (await daemon.metrics())['mountwarden_stale_volumes{reason="SecretKeyNotFound"}'] ?? 0;
+
+  const why = /pod default\/db, volume login: SecretKeyNotFound: .* no key "password"/;
+  t.match(await rotate({ pasword: 'new' }), { status: 1, stdout: /configured/, stderr: why });
+  t.equal(await gauge(), 1);
+  rmdirSync(`${paths.disk}/db`);
+  mkdirSync(`${paths.disk}/db`);
+  const args = (runtime, name) => mountwarden(['status', 'db', '--args', runtime, '-c', name]);
+  const [status, docker, podman, lax] = await Promise.all([
+    mountwarden(['status']),
+    args('docker', 'strict'),
+    args('podman', 'strict'),
+    args('podman', 'lax'),
+  ]);
+  t.match(status.stdout, /login +secret +ready +Stale /);
+  t.match(status.stdout, why);
+  t.notMatch(JSON.stringify(mountsUnder(root)), 'deleted');
+  t.match(
+    docker.stdout,
+    /target=\/db,readonly,bind-recursive=readonly,bind-propagation=rprivate$/m,
+  );
+  t.match(podman, { status: 1, stdout: /^$/, stderr: /\/db has recursiveReadOnly: Enabled/ });
+  t.match(lax, { status: 0, stdout: /target=\/db,ro=true$/m, stderr: why });
+  t.match(await daemon.call('POST', '/v1/pods/default/db/containers/other/prepare'), {
+    status: 404,
+    body: { error: { code: 'ContainerNotFound' } },
+  });
+
+  t.match(await rotate({ password: 'new' }), { status: 0, stderr: /^$/ });
+  t.equal(readFileSync(`${paths.login}/password`, 'utf8'), 'new');
+  t.equal(await gauge(), 0);
 });

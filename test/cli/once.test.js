@@ -121,3 +121,34 @@ t.test('takes flags from the environment, and refuses a root that is not its own
   ]);
   t.same([existsSync(`${dir}/a`), existsSync(`${dir}/b`)], [false, true]);
 });
+
+t.test('a pod saved from a cluster needs only --without-tokens', async (t) => {
+  const saved = `${import.meta.dirname}/../spec/fixtures/kubectl-get.yaml`;
+  const args = ['run', '--once', '--root', `${scratch(t)}/root`, '--manifests', saved];
+  t.match(await cli(args), { status: 1, stderr: /NoTokenProvider: .*--without-tokens/ });
+  const { status, stdout } = await cli([...args, '--without-tokens', '--json']);
+  t.equal(status, 0);
+  t.equal(readFileSync(`${JSON.parse(stdout).pods[0].volumes[0].path}/namespace`, 'utf8'), 'store');
+});
+
+t.test('IfPossible gives rro only where the kernel has it', async (t) => {
+  const volumeMounts = ['IfPossible', 'Enabled'].map((recursiveReadOnly, at) => ({
+    name: 'disk',
+    mountPath: `/${at}`,
+    readOnly: true,
+    recursiveReadOnly,
+  }));
+  const input = JSON.stringify(
+    pod('p', [volumes.disk()], { containers: [{ name: 'c', volumeMounts }] }),
+  );
+  const recursiveWithout = async (MOUNTWARDEN_WITHOUT) => {
+    const args = ['run', '--once', '--json', '--root', `${scratch(t)}/root`, '--manifests', '-'];
+    const { stdout } = await cli(args, { input, env: { MOUNTWARDEN_WITHOUT } });
+    const { mounts } = JSON.parse(stdout).pods[0].containers[0];
+    return mounts.map(({ options }) => options.includes('rro'));
+  };
+  t.same(await Promise.all(['', 'mount_setattr'].map(recursiveWithout)), [
+    [true, true],
+    [false, true],
+  ]);
+});

@@ -42,3 +42,38 @@ t.test('volumes are made, repaired and removed in the other namespace alone', as
   t.same(fs.readdirSync(view(`${dir}/root/pods`)), []);
   t.strictSame(snapshot(view(`${dir}/data`)), planted);
 });
+
+t.test("a plugin makes directories there, and only in the pod's volumes", async (t) => {
+  const dir = scratch(t);
+  const host = await holdNamespaceCopy(t);
+  const view = (path) => `/proc/${host.pid}/root${path}`;
+  run('nsenter', [`--mount=${host.namespace}`, 'mount', '-t', 'tmpfs', 'host', dir]);
+  fs.mkdirSync(view(`${dir}/outside`));
+  const refusals = [];
+  const plugin = {
+    name: 'example.com/directories',
+    contents: 'disposable',
+    resolve: () => ({}),
+    dependsOn: () => ['disk'],
+    async setUp(_spec, { path, dependencies: { disk }, mountTmpfs, makeDirectory }) {
+      await mountTmpfs();
+      await makeDirectory(`${path}/a/b`);
+      await makeDirectory(`${disk}/upper`, { mode: 0o770 });
+      await makeDirectory(`${disk}/upper`, { mode: 0o700 });
+      fs.symlinkSync(`${dir}/outside`, view(`${disk}/link`));
+      fs.writeFileSync(view(`${disk}/file`), '');
+      for (const bad of [`${disk}/link/a`, `${disk}/file`, `${disk}/../a`, `${dir}/outside/a`])
+        await makeDirectory(bad).catch((error) => refusals.push(error.reason ?? error.code));
+      return { path };
+    },
+  };
+  const node = await openManager(t, `${dir}/root`, {
+    mountNamespace: host.namespace,
+    plugins: [plugin],
+  });
+  const paths = await node.up(pod('p', [volumes.disk(), volumes.csi(plugin.name)]));
+  const modeOf = (path) => fs.statSync(view(path)).mode;
+  t.same([`${paths.custom}/a/b`, `${paths.disk}/upper`].map(modeOf), [0o40755, 0o40770]);
+  t.same(refusals, ['ELOOP', 'ENOTDIR', 'InvalidPlugin', 'InvalidPlugin']);
+  t.same([fs.readdirSync(dir), fs.readdirSync(view(`${dir}/outside`))], [[], []]);
+});

@@ -3,8 +3,9 @@ import { Worker } from 'node:worker_threads';
 import t from 'tap';
 import { eventually, holdInContainer, mountTmpfs, mountsUnder } from '../support/index.js';
 import { bind, plantCanary, snapshot, umount } from '../support/index.js';
+import { PATIENCE } from '../support/manager.js';
 import { claimed, configMap, modeOf, mounting, pod, read, secret } from './helpers.js';
-import { startNode, usingClaim } from './helpers.js';
+import { startNode, usingClaim, withMetadata } from './helpers.js';
 
 /** A node with the claim `pv`, whose directory is `data`, beside a directory `outside`. */
 async function nodeWithData(t) {
@@ -218,4 +219,89 @@ t.test('a directory that keeps turning into a symlink never leads out', async (t
     [],
   );
   t.strictSame(snapshot(outside), planted);
+});
+
+const remake = (directory, text) => {
+  fs.rmSync(directory, { recursive: true });
+  fs.mkdirSync(directory);
+  fs.writeFileSync(`${directory}/f`, text);
+};
+
+t.test('a directory that was deleted and remade is bound again', async (t) => {
+  const { node, data } = await nodeWithData(t);
+  const { sources } = await node.up([dataPod('p', 'db', 'nested')]);
+  const others = () => mountsUnder(node.root).filter(({ target }) => target !== sources[0]);
+  const before = others();
+  const ways = {
+    apply: () => node.change([dataPod('p', 'db', 'nested')]),
+    waitForPod: () => node.ready('p'),
+    prepareContainer: () => node.manager.prepareContainer({ name: 'p' }, 'c', PATIENCE),
+  };
+  for (const [way, ask] of Object.entries(ways)) {
+    remake(`${data}/db`, way);
+    const asked = ask();
+    t.equal(node.status('p').phase, 'ready', 'it is ready meanwhile');
+    await asked;
+    t.equal(read(`${sources[0]}/f`), way);
+  }
+  t.same(others(), before);
+  t.match(await node.manager.waitForPod({ name: 'p' }, { timeoutMs: 0 }), { phase: 'ready' });
+});
+
+t.test("so is a local volume's own directory", async (t) => {
+  const { node, data } = await nodeWithData(t);
+  const { path } = await node.up([dataPod('p', undefined)]);
+  remake(data, 'new');
+  await node.manager.prepareContainer({ name: 'p' }, 'c', PATIENCE);
+  t.equal(read(`${path}/f`), 'new');
+});
+
+t.test('starting a container leaves the modes that the pod chose', async (t) => {
+  const node = await startNode(t);
+  const spec = { ...mounting({ subPath: 'a' }), securityContext: { fsGroup: process.getgid() } };
+  const { path } = await node.up([pod('p', [{ name: 'v', emptyDir: {} }], spec)]);
+  fs.writeFileSync(`${path}/key`, '', { mode: 0o600 });
+  fs.chmodSync(path, 0o700);
+  await node.manager.prepareContainer({ name: 'p' }, 'c', PATIENCE);
+  t.same([path, `${path}/key`].map(modeOf), [0o700, 0o600]);
+});
+
+t.test('a deferred subPath is what an init container made of it', async (t) => {
+  const node = await startNode(t);
+  const deferring = (value) =>
+    withMetadata(
+      pod('p', [{ name: 'v', emptyDir: {} }], {
+        ...mounting({ subPath: 'etc/app.conf' }, { subPath: 'cache' }),
+        initContainers: [{ name: 'init', volumeMounts: [{ name: 'v', mountPath: '/v' }] }],
+      }),
+      { annotations: { 'mountwarden/defer-sub-paths': value } },
+    );
+  const sourcesOf = async (name) =>
+    (await node.manager.prepareContainer({ name: 'p' }, name, PATIENCE)).mounts.map(
+      ({ source }) => source,
+    );
+  await t.rejects(node.up([deferring('yes')]), /defer-sub-paths must be "true" or "false"/);
+
+  await node.manager.apply(deferring('true'));
+  const [whole] = await sourcesOf('init');
+  await node.restart();
+  await node.up([deferring('true')]);
+  t.same(fs.readdirSync(whole), []);
+  fs.mkdirSync(`${whole}/etc`);
+  fs.writeFileSync(`${whole}/etc/app.conf`, 'made');
+
+  const [file, cache] = await sourcesOf('c');
+  t.equal(read(file), 'made');
+  t.equal(fs.statSync(cache).ino, fs.statSync(`${whole}/cache`).ino, 'what is missing is made');
+  const mounts = mountsUnder(node.root);
+  await node.restart();
+  await node.up([deferring('true')]);
+  t.same(mountsUnder(node.root), mounts);
+
+  fs.rmdirSync(`${whole}/cache`);
+  await node.ready('p');
+  t.notOk(fs.existsSync(cache), 'a bind of what has gone is not left to be used');
+  await t.rejects(sourcesOf('other'), { code: 'ContainerNotFound' });
+  await node.down('p');
+  t.same([mountsUnder(node.root), fs.readdirSync(`${node.root}/pods`)], [[], []]);
 });

@@ -1,7 +1,7 @@
 import { statSync } from 'node:fs';
 import t from 'tap';
 import { eventually, needsRoot } from '../support/index.js';
-import { configMap, pod, read, startNode, withMetadata } from './helpers.js';
+import { configMap, pod, read, startNode, visible, withMetadata } from './helpers.js';
 
 const token = { serviceAccountToken: { path: 'token', audience: 'vault', expirationSeconds: 700 } };
 const tokenPod = (spec, ...others) =>
@@ -75,4 +75,43 @@ t.test('a provider that never answers does not keep its pod from going', async (
   await eventually(() => isAsked);
   await node.down('p');
   t.same(node.manager.status().pods, []);
+});
+
+t.test('a token that is overdue is stale, until it is renewed', async (t) => {
+  let isDown = false;
+  const serviceAccountToken = () => {
+    if (isDown) throw new Error('the issuer is down');
+    return { token: 't', expiresAt: new Date(Date.now() + 3_600_000) };
+  };
+  const node = await startNode(t, { serviceAccountToken });
+  await node.up([configMap('c', { k: '1' }), tokenPod({}, { configMap: { name: 'c' } })]);
+  const { now } = Date;
+  t.teardown(() => (Date.now = now));
+  const after = async (minutes) => {
+    Date.now = () => now() + minutes * 60_000;
+    await node.change([configMap('c', { k: `${minutes}` })]);
+    return node.status('p').volumes[0];
+  };
+  isDown = true;
+  const stale = { reason: 'TokenUnavailable', message: /the issuer is down/ };
+  t.match(await after(50), { phase: 'ready', stale });
+  isDown = false;
+  t.equal((await after(51)).stale, undefined);
+  t.match(
+    node.events.filter(({ message }) => message.includes('renewed')),
+    [{ reason: 'SuccessfulRefresh', volume: 'v' }],
+  );
+});
+
+t.test('withoutTokens leaves out the token, and what the cluster put beside it', async (t) => {
+  const node = await startNode(t, { withoutTokens: true });
+  const maps = [{ configMap: { name: 'kube-root-ca.crt' } }, { configMap: { name: 'own' } }];
+  await node.manager.apply(tokenPod({}, ...maps));
+  t.match(await node.stuck('p', 'ConfigMapNotFound'), { message: /"own"/ });
+  const { path } = await node.up([configMap('own', { k: '' })], 'p');
+  t.same(visible(path), ['k']);
+  await node.change([configMap('kube-root-ca.crt', { 'ca.crt': '' })]);
+  t.same(visible(path), ['ca.crt', 'k']);
+  t.equal(node.events.filter(({ reason }) => reason === 'TokenLeftOut').length, 1);
+  await t.rejects(startNode(t, { withoutTokens: true, serviceAccountToken: () => '' }), /not both/);
 });

@@ -6,7 +6,7 @@ import type { RootOptions } from '../define.js';
 import { EXIT, UsageError } from '../exit.js';
 import { complain, print, printJson, printable } from '../output.js';
 import { printVolumes } from '../status-view.js';
-import { waitForPods } from '../wait-for-pods.js';
+import { complaintAboutUpdates, waitForPods } from '../wait-for-pods.js';
 
 export interface ChangeOptions extends RootOptions {
   filename?: string[] | undefined;
@@ -53,6 +53,7 @@ async function finish(
     );
   }
   const pods = report.objects.filter(({ kind, result }) => kind === 'Pod' && result !== 'absent');
+  const endsAt = performance.now() + options.timeout;
   const outcome =
     options.wait && pods.length > 0
       ? await waitForPods(client, pods, until, options.timeout)
@@ -63,7 +64,10 @@ async function finish(
     printVolumes(outcome.pods);
   }
   if (outcome?.complaint) complain(outcome.complaint);
-  return outcome?.complaint ? EXIT.failed : EXIT.done;
+  const leftMs = options.wait ? endsAt - performance.now() : undefined;
+  const stale = until === 'ready' && (await complaintAboutUpdates(client, report, leftMs));
+  if (stale) complain(stale);
+  return outcome?.complaint || stale ? EXIT.failed : EXIT.done;
 }
 
 export async function apply(options: ChangeOptions): Promise<number> {

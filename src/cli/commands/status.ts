@@ -1,11 +1,15 @@
+import { posix } from 'node:path';
 import type { DaemonStatus } from '../../daemon/protocol.js';
+import type { ContainerStatus } from '../../manager/container-mounts.js';
 import type { PodStatus } from '../../manager/status.js';
+import type { Pod } from '../../spec/objects.js';
+import { allContainers } from '../../volume/pod-fields.js';
 import { Client } from '../client.js';
 import type { RootOptions } from '../define.js';
 import { EXIT, UsageError } from '../exit.js';
 import { complain, print, printJson, printTable, printable } from '../output.js';
 import { runtimeArguments } from '../runtime-arguments.js';
-import { labelOf, printDevices, printVolumes, waitsOf } from '../status-view.js';
+import { labelOf, printDevices, printVolumes, staleOf, waitsOf } from '../status-view.js';
 
 export interface StatusOptions extends RootOptions {
   namespace?: string | undefined;
@@ -13,6 +17,9 @@ export interface StatusOptions extends RootOptions {
   args?: 'podman' | 'docker' | undefined;
   container?: string | undefined;
 }
+
+const PREPARE_MS = 30_000;
+const STALE_TITLE = 'Stale, with their old contents:';
 
 /** A bare name means the default namespace, or else the only one that has it. */
 function findPod(pods: PodStatus[], wanted: string): PodStatus {
@@ -27,11 +34,22 @@ function findPod(pods: PodStatus[], wanted: string): PodStatus {
   return pod;
 }
 
-function printArguments(
+/** The OCI mounts say `rro` for IfPossible too, so only the pod tells where it is required. */
+async function mustRecurse(client: Client, pod: PodStatus, container: ContainerStatus) {
+  if (!container.mounts.some(({ options }) => options.includes('rro'))) return [];
+  const { object } = await client.call<{ object: Pod }>('GET', `/v1/objects/Pod/${labelOf(pod)}`);
+  return allContainers(object)
+    .flatMap(({ name, volumeMounts }) => (name === container.name ? volumeMounts : []))
+    .filter(({ recursiveReadOnly }) => recursiveReadOnly === 'Enabled')
+    .map(({ mountPath }) => posix.resolve('/', mountPath));
+}
+
+async function printArguments(
+  client: Client,
   pod: PodStatus,
   runtime: 'podman' | 'docker',
   name: string | undefined,
-): void {
+): Promise<void> {
   // A runtime would bind the bare directory, and the container would write past the volume.
   if (pod.phase !== 'ready') {
     throw new Error(
@@ -52,7 +70,13 @@ function printArguments(
         : `${labelOf(pod)} has no containers, so nothing says where its volumes go`,
     );
   }
-  print(runtimeArguments(container, runtime));
+  const prepared = await client.call<ContainerStatus>(
+    'POST',
+    `/v1/pods/${labelOf(pod)}/containers/${container.name}/prepare?timeoutMs=${PREPARE_MS}`,
+    { waitMs: PREPARE_MS },
+  );
+  print(runtimeArguments(prepared, runtime, await mustRecurse(client, pod, prepared)));
+  for (const line of staleOf([pod])) complain(`stale: ${printable(line)}`);
 }
 
 function printSection(title: string, lines: string[]): void {
@@ -75,15 +99,17 @@ function printPod(pod: PodStatus): void {
     printTable(['CONTAINER', 'AT', 'MODE', 'SOURCE'], rows);
   }
   printSection('Waiting:', waitsOf({ pods: [pod], devices: [] }));
+  printSection(STALE_TITLE, staleOf([pod]));
 }
 
 export async function status(wanted: string | undefined, options: StatusOptions): Promise<number> {
   if (options.args && wanted === undefined) throw new UsageError('--args needs a pod');
-  const all = await (await Client.connect(options)).call<DaemonStatus>('GET', '/v1/status');
+  const client = await Client.connect(options);
+  const all = await client.call<DaemonStatus>('GET', '/v1/status');
   const pods = all.pods.filter(({ namespace }) => namespace === (options.namespace ?? namespace));
   if (wanted !== undefined) {
     const pod = findPod(pods, wanted);
-    if (options.args) printArguments(pod, options.args, options.container);
+    if (options.args) await printArguments(client, pod, options.args, options.container);
     else if (options.json) printJson(pod);
     else printPod(pod);
   } else if (options.json) printJson({ ...all, pods });
@@ -92,6 +118,7 @@ export async function status(wanted: string | undefined, options: StatusOptions)
     else complain('there are no pods');
     printDevices(all.devices);
     printSection('Waiting:', waitsOf({ ...all, pods }));
+    printSection(STALE_TITLE, staleOf(pods));
     const title = all.isComplete
       ? 'Problems:'
       : 'Problems, which hold back the removal of orphans:';
