@@ -66,7 +66,10 @@ const BOOKKEEPING = new Set([
   'containers',
   'etc-hosts',
   'plugins',
+  'userns',
 ]);
+/** The kubelet writes `userns` under such a name, and then renames it. */
+const KUBELET_TEMPORARY = /^\.\d+$/;
 
 /**
  * Removes a deleted pod's directory if its record is all that is left, which is the rule, and
@@ -84,7 +87,9 @@ export async function removeIfBare(pod: Place): Promise<boolean> {
 /** What is left of a pod's directory once its volumes have gone. */
 export function podSite(pod: Place): Site {
   const isBookkeeping = (name: string): boolean =>
-    BOOKKEEPING.has(name) || (name.startsWith(layout.POD_RECORD) && isTemporaryName(name));
+    BOOKKEEPING.has(name) ||
+    KUBELET_TEMPORARY.test(name) ||
+    (name.startsWith(layout.POD_RECORD) && isTemporaryName(name));
   // The deepest scaffolding is volume-subpaths/VOLUME/CONTAINER/INDEX.
   return { place: pod, boundary: pod, contents: 'kept', depth: 4, isBookkeeping };
 }

@@ -3,19 +3,23 @@ import { ignoring } from '../mount/errors.js';
 import type { Place } from '../mount/place.js';
 import * as steps from '../mount/steps.js';
 import { DamagedRecordError, readRecord, writeRecord, type RecordFormat } from '../store/record.js';
+import { ownerOf, parseOwner, type Owner } from './owner.js';
 
 const ORIGIN = 'origin.json';
 const FILES = 'files';
 
-interface Origin {
+/** Version 1 had no owner. */
+interface Origin extends Owner {
   from: string;
   time: string;
 }
 
 const ORIGIN_FORMAT: RecordFormat<Origin> = {
-  version: 1,
-  parse({ from, time }) {
-    if (typeof from === 'string' && typeof time === 'string') return { from, time };
+  version: 2,
+  parse({ from, time, ...owner }) {
+    if (typeof from === 'string' && typeof time === 'string') {
+      return { from, time, ...parseOwner(owner) };
+    }
     throw new Error('it lacks `from` or `time`');
   },
 };
@@ -26,14 +30,21 @@ export interface QuarantineEntry extends Partial<Origin> {
   path: string;
 }
 
+export const isQuarantineId = (name: string): boolean => /^\d{8}T\d{6}Z-[\da-f]{8}$/.test(name);
+
 /** Renames a file or directory into a new entry, and gives its path there. Nothing is copied. */
-export async function moveToQuarantine(quarantine: Place, place: Place): Promise<string> {
+export async function moveToQuarantine(
+  quarantine: Place,
+  place: Place,
+  pod?: Owner['pod'],
+): Promise<string> {
+  const owner = await ownerOf(quarantine.parent, place, pod);
   const time = new Date().toISOString();
   const id = `${time.replace(/[-:]|\.\d+/g, '')}-${randomBytes(4).toString('hex')}`;
   const entry = quarantine.child(id);
   try {
     // The record goes first, so that no crash leaves files with nothing to say whose they are.
-    await writeRecord(ORIGIN_FORMAT, entry.child(ORIGIN), { from: place.path, time });
+    await writeRecord(ORIGIN_FORMAT, entry.child(ORIGIN), { from: place.path, time, ...owner });
     const move = steps.renameFromHeld(place.name, FILES);
     await place.namespace.run([...place.parent.route(), steps.hold, ...entry.route(), move]);
   } catch (error) {

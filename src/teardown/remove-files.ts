@@ -46,7 +46,7 @@ async function keepFiles(site: Site, policy: TeardownPolicy): Promise<VolumeErro
     const { index } = place.namespace;
     if ((await index.reload()).under(place.path).length > 0) return mountAppeared(place);
     try {
-      const path = await moveToQuarantine(policy.quarantine, place);
+      const path = await moveToQuarantine(policy.quarantine, place, policy.pod);
       const message = `${place.path} held files that are not disposable. They are now in ${path}`;
       policy.notify({ type: 'Warning', reason: 'Quarantined', message });
     } catch (error) {

@@ -1,9 +1,11 @@
+import { labelOf } from '../../doctor/finding.js';
 import { hasCode, ignoring, messageOf } from '../../mount/errors.js';
 import { Namespace } from '../../mount/namespace.js';
-import type { Place } from '../../mount/place.js';
-import { QUARANTINE } from '../../spec/layout.js';
-import { visitRoot } from '../../store/root.js';
-import { listQuarantine, purgeQuarantined } from '../../teardown/quarantine.js';
+import { Place } from '../../mount/place.js';
+import { PODS, QUARANTINE } from '../../spec/layout.js';
+import { absoluteRoot, RootError, visitRoot } from '../../store/root.js';
+import { namesIn } from '../../teardown/pod-directory.js';
+import { isQuarantineId, listQuarantine, purgeQuarantined } from '../../teardown/quarantine.js';
 import type { RootOptions } from '../define.js';
 import { formatDuration } from '../../service/duration.js';
 import { EXIT, UsageError } from '../exit.js';
@@ -14,29 +16,41 @@ export interface PurgeOptions extends RootOptions {
 }
 
 /** It takes no lock, so it works beside a running daemon. */
-async function openQuarantine({ root, mountNamespace }: RootOptions): Promise<Place> {
+async function openQuarantine({ root, mountNamespace }: RootOptions) {
   const namespace = Namespace.acquire(mountNamespace);
   try {
-    return (await visitRoot(namespace, root)).place.child(QUARANTINE);
+    const quarantine = (await visitRoot(namespace, root)).place.child(QUARANTINE);
+    return { quarantine, entries: await listQuarantine(quarantine) };
   } catch (error) {
-    throw hasCode(error, 'ENOENT') ? new UsageError(`the root ${root} does not exist`) : error;
+    if (hasCode(error, 'ENOENT')) throw new UsageError(`the root ${root} does not exist`);
+    if (!(error instanceof RootError && error.code === 'ForeignRoot')) throw error;
+    const { place } = await Place.pin(namespace, absoluteRoot(namespace, root));
+    if (!(await namesIn(place)).includes(PODS)) {
+      throw new RootError('ForeignRoot', `${error.message}, nor a kubelet's`);
+    }
+    // A kubelet's root has no mark of ours, so only what sweep has named is taken for ours.
+    const quarantine = place.child(QUARANTINE);
+    const entries = await listQuarantine(quarantine);
+    return { quarantine, entries: entries.filter(({ id }) => isQuarantineId(id)) };
   }
 }
 
 const ageOf = (time: string | undefined): number => Date.now() - Date.parse(time ?? '');
 
 export async function list(options: RootOptions & { json?: boolean }): Promise<number> {
-  const entries = await listQuarantine(await openQuarantine(options));
+  const { entries } = await openQuarantine(options);
   if (options.json) printJson(entries);
   else if (entries.length === 0) complain('the quarantine is empty');
   else {
     printTable(
-      ['ID', 'AGE', 'FROM', 'NOW AT'],
-      entries.map(({ id, time, from, path }) => [
+      ['ID', 'AGE', 'FROM', 'NOW AT', 'POD', 'HANDLE'],
+      entries.map(({ id, time, from, path, pod, handle }) => [
         id,
         time && formatDuration(ageOf(time)),
         from,
         path,
+        pod && labelOf(pod),
+        handle,
       ]),
     );
   }
@@ -44,8 +58,7 @@ export async function list(options: RootOptions & { json?: boolean }): Promise<n
 }
 
 export async function purge(ids: string[], options: PurgeOptions): Promise<number> {
-  const quarantine = await openQuarantine(options);
-  const entries = await listQuarantine(quarantine);
+  const { quarantine, entries } = await openQuarantine(options);
   const unknown = ids.find((id) => !entries.some((entry) => entry.id === id));
   if (unknown !== undefined) throw new UsageError(`the quarantine has no entry ${unknown}`);
 
