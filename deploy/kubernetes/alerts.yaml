@@ -9,13 +9,13 @@ groups:
         annotations:
           summary: A mount on {{ $labels.instance }} hangs, and can keep new pods from starting.
       - alert: VolumeDataAtRisk
-        expr: mountwarden_guard_findings{kind=~"DataAtRisk|DeviceStillInUse"} > 0
+        expr: mountwarden_guard_findings{kind=~"DataAtRisk|MissingMount|DeviceStillInUse"} > 0
         for: 2m
         labels: { severity: critical }
         annotations:
           summary: '{{ $labels.kind }} on {{ $labels.instance }}. Run mountwarden doctor there.'
       - alert: VolumeTeardownStuck
-        expr: mountwarden_guard_findings{kind!~"UnresponsiveMount|DataAtRisk|DeviceStillInUse"} > 0
+        expr: mountwarden_guard_findings{kind!~"UnresponsiveMount|DataAtRisk|MissingMount|DeviceStillInUse"} > 0
         for: 30m
         labels: { severity: warning }
         annotations:

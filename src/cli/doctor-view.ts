@@ -4,26 +4,39 @@ import { labelOf, type Case, type Finding } from '../doctor/finding.js';
 import type { Repair, StepReport } from '../doctor/sweep.js';
 import { describeHolders } from '../mount/holders.js';
 import { below, isWithin } from '../mount/paths.js';
+import { formatDuration } from '../service/duration.js';
 import { counted, paint, printable } from './output.js';
 
 export function contextOf({ root, source }: Examiner, diagnosis: Diagnosis) {
-  const { doubt, podDirectories, mounts } = diagnosis;
+  const { doubt, listAgeMs, newer, podDirectories, mounts } = diagnosis;
   return {
     kubeletRoot: root.place.path,
     node: source?.node,
     podList: source?.origin,
+    podListAgeMs: source && Math.round(listAgeMs),
     doubt,
+    newerThanList: newer,
     podDirectories,
     mounts,
   };
 }
 
-function heading({ root, source }: Examiner, { doubt, podDirectories }: Diagnosis): string[] {
+const OLD_LIST_MS = 60_000;
+
+function listAgeLines({ listAgeMs, newer: { length } }: Diagnosis): string[] {
+  const age = `The pod list is ${formatDuration(listAgeMs)} old.`;
+  if (length === 0) return listAgeMs > OLD_LIST_MS ? [age] : [];
+  const newer = `${length} ${length === 1 ? 'directory is' : 'directories are'} newer`;
+  return [paint(`${age} ${newer}, and so in doubt at any --min-age. Make it afresh`, 'yellow')];
+}
+
+function heading({ root, source }: Examiner, diagnosis: Diagnosis): string[] {
+  const { doubt, podDirectories } = diagnosis;
   const directories = `${podDirectories} pod director${podDirectories === 1 ? 'y' : 'ies'}`;
   const node = source?.node === undefined ? '' : ` of node ${source.node}`;
   const against = source ? `, checked against the pods${node} from ${source.origin}` : '';
   const lines = [printable(`${root.place.path}: ${directories}${against}`)];
-  if (doubt === undefined) return lines;
+  if (doubt === undefined) return [...lines, ...listAgeLines(diagnosis)];
   const warning = `No pod counts as an orphan, and nothing is repaired, because ${doubt}`;
   return [...lines, paint(printable(warning), 'yellow')];
 }

@@ -2,17 +2,16 @@
 import { shareFresh } from '../mount/share-fresh.js';
 import { groupBy } from './collections.js';
 import { DoctorInputError } from './errors.js';
-import { caseOf, type Case, type PodRef } from './finding.js';
+import type { Case, PodRef } from './finding.js';
 import { uidOfPath, type KubeletRoot } from './kubelet-root.js';
 import { choose } from './pods/choose.js';
 import { doubtAboutCoverage } from './pods/coverage.js';
 import { doubtful, type PodList, type PodSource } from './pods/pod-list.js';
-import { bareStagingCase, bareStagingDirectories } from './rules/bare-staging.js';
+import { bareStagingCase, bareStagingDirectories, matchBareStaging } from './rules/bare-staging.js';
 import { deviceCases } from './rules/devices.js';
-import { podCase } from './rules/pod-case.js';
-import { finalizerFinding } from './rules/pod-findings.js';
+import { heldPodCase, podCase } from './rules/pod-case.js';
 import { stagingCases } from './rules/staging.js';
-import { isStopped, judge } from './standing.js';
+import { isNewerThan, isStopped, judge } from './standing.js';
 import { mountPointOf, readPodDirectories, type PodDirectory } from './survey/directories.js';
 import { holdersFrom, NO_HOLDERS, scanForHolders } from './survey/holders.js';
 import { startMountSurvey, type MountSurvey } from './survey/mounts.js';
@@ -44,9 +43,17 @@ export interface Diagnosis {
   cases: Case[];
   /** Why nothing may be repaired, and no pod is called an orphan. */
   doubt: string | undefined;
+  listAgeMs: number;
+  /** The pod directories that are in doubt because they are newer than the list. */
+  newer: string[];
   podDirectories: number;
   mounts: number;
 }
+
+const newerThan = (list: PodList, directories: readonly PodDirectory[]): string[] =>
+  directories
+    .filter((each) => list.doubt === undefined && isNewerThan(list, each))
+    .map(({ uid }) => uid);
 
 export class Examiner {
   readonly root: KubeletRoot;
@@ -78,8 +85,8 @@ export class Examiner {
 
     const [pods, staged, bare] = await Promise.all([
       this.#examinePods(survey, directories, listing),
-      listing.then((list) => this.#examineStaging(list)),
-      bareStagingDirectories(this.root, survey.table),
+      listing.then((list) => this.#examineStaging(list, newerThan(list, directories))),
+      bareStagingDirectories(this.root, survey.table, directories),
     ]);
     const vacated = directories.flatMap(({ uid, volumes }) =>
       volumes
@@ -90,14 +97,15 @@ export class Examiner {
     const written = bare
       .filter(({ hasFiles }) => hasFiles)
       .map(({ path }) => bareStagingCase(path));
-    return { ...pods, cases: [...pods.cases, ...staged, ...written, ...devices] };
+    const held = this.#heldPods(await listing, directories);
+    return { ...pods, cases: [...pods.cases, ...held, ...staged, ...written, ...devices] };
   }
 
   /** The same subject as it is now, with a new list. Without a case, nothing is wrong any more. */
   async reexamine({ pod, path }: Case): Promise<{ current?: Case; doubt: string | undefined }> {
     if (!pod) {
       const list = await this.#list();
-      const [current] = await this.#examineStaging(list, path);
+      const [current] = await this.#examineStaging(list, [], path);
       return { current, doubt: list.doubt };
     }
     const directories = await readPodDirectories(this.root.pods, [pod.uid]);
@@ -109,7 +117,17 @@ export class Examiner {
   readonly #list = async (): Promise<PodList> =>
     this.source?.list() ?? doubtful(this.#options.whyNoSource ?? 'there is no pod list');
 
-  async #examineStaging(list: PodList, only?: string): Promise<Case[]> {
+  /** A file may list every node's pods. Ours is the one that the pods with a directory are on. */
+  #heldPods(list: PodList, directories: readonly PodDirectory[]): Case[] {
+    const uids = new Set(directories.map(({ uid }) => uid));
+    const listed = [...new Set(list.pods.values())];
+    const node = this.source?.node ?? listed.find(({ uid }) => uids.has(uid))?.nodeName;
+    return listed
+      .filter(({ uid, nodeName }) => node !== undefined && nodeName === node && !uids.has(uid))
+      .flatMap((pod) => heldPodCase(this.root.pods, pod, false));
+  }
+
+  async #examineStaging(list: PodList, newer: string[], only?: string): Promise<Case[]> {
     // In this order, a pod that starts meanwhile is seen either with no process or with its binds.
     const workloads = await this.workloads();
     return stagingCases({
@@ -119,6 +137,7 @@ export class Examiner {
       workloads,
       probeTimeoutMs: this.#probeTimeoutMs,
       overridesDrivers: this.#options.overridesDrivers ?? false,
+      newer,
       only,
     });
   }
@@ -140,14 +159,12 @@ export class Examiner {
     if (directories.length > 0 || !listed) return diagnosis;
 
     const { name, namespace, nodeName } = listed;
-    const place = this.root.pods.child(uid);
-    const findings = finalizerFinding({ listed, place });
-    if (findings.length === 0) {
+    const cases = heldPodCase(this.root.pods, listed, true);
+    if (cases.length === 0) {
       const whose = nodeName ? `. It is assigned to node ${nodeName}` : '';
       throw new DoctorInputError(`${namespace}/${name} has no directory under this root${whose}`);
     }
-    const pod = { uid, name, namespace, state: 'terminating' } as const;
-    return { ...diagnosis, cases: [caseOf(place.path, findings, pod)] };
+    return { ...diagnosis, cases };
   }
 
   /** Of every pod, or of one. */
@@ -176,6 +193,7 @@ export class Examiner {
       standings.some(wantsHolders) && (await scanForHolders(root, this.#options.scanTimeoutMs));
     const holdersOf = scan && holdersFrom(root, scan, host);
     const byPod = groupBy(mounts, ({ target }) => uidOfPath(root, target));
+    const bareStagingOf = await matchBareStaging(root, table);
     const ailments = await probing;
 
     const cases: Case[] = [];
@@ -190,13 +208,23 @@ export class Examiner {
         ailments,
         holders: holdersOf && wantsHolders(standing) ? await holdersOf(uid, own) : NO_HOLDERS,
         kubelet: workloads.kubelet,
+        bareStagingOf,
         isNamed,
         overridesDrivers: this.#options.overridesDrivers ?? false,
       });
       if (found.findings.length + found.actions.length > 0 || isNamed) cases.push(found);
     }
     const doubt = list.doubt ?? workloads.doubt;
-    return { cases, doubt, podDirectories: directories.length, mounts: mounts.length };
+    const listAgeMs = Date.now() - list.takenMs;
+    const newer = newerThan(list, directories);
+    return {
+      cases,
+      doubt,
+      listAgeMs,
+      newer,
+      podDirectories: directories.length,
+      mounts: mounts.length,
+    };
   }
 
   async #judgeAll(directories: readonly PodDirectory[], given: PodList) {

@@ -1,9 +1,14 @@
 /** The running kubelet, as /proc describes it. */
 import { readFileSync, readdirSync } from 'node:fs';
+import { hasCode } from '../mount/errors.js';
 import { Namespace } from '../mount/namespace.js';
+import { isWithin } from '../mount/paths.js';
 import { Place } from '../mount/place.js';
 import * as steps from '../mount/steps.js';
+import { pathInFilesystem } from '../mount/table/entry.js';
 import { DEFAULT_KUBELET_ROOT } from './kubelet-root.js';
+import { hostOf } from './survey/mounts.js';
+import { textOf } from './survey/node-files.js';
 
 export interface Process {
   pid: number;
@@ -13,17 +18,23 @@ export interface Process {
 
 export interface Kubelet {
   pid: number;
+  /** Otherwise its root is not known, and it counts as running because it may be. */
+  isCertain: boolean;
   startedMs: number;
   /** As given on its command line, with relative paths made absolute. */
   root: string;
-  kubeconfig: string | undefined;
-  config: string | undefined;
-  hostname: string | undefined;
-  manifests: string | undefined;
+  kubeconfig?: string | undefined;
+  config?: string | undefined;
+  configDirectory?: string | undefined;
+  hostname?: string | undefined;
+  manifests?: string | undefined;
 }
 
-/** These distributions run the kubelet inside a program of their own. */
-const KUBELET_COMMAND = /^(kubelet|kubelite|microshift|k3s(-server|-agent)?)$/;
+/** RKE2 and k0s start a plain one. */
+const KUBELET_COMMAND = /^(kubelet([-_.]v?\d.*)?|hyperkube)$/;
+/** These run it inside a program of their own, whose command line need not tell its root. */
+const EMBEDDING_COMMAND = /^(kubelite|microshift|edgecore|k3s([-_. ].*)?)$/;
+const MICROK8S_ARGUMENTS = '/var/snap/microk8s/current/args/kubelet';
 const TICKS_PER_SECOND = 100;
 const READ_TIMEOUT_MS = 2000;
 
@@ -45,29 +56,50 @@ export function flagOf(argv: readonly string[], name: string): string | undefine
   return value || undefined;
 }
 
-async function describe(pid: number): Promise<Kubelet | undefined> {
-  // Reading cmdline takes a lock that a stuck process may hold.
-  const read = await Place.at(Namespace.own, `/proc/${pid}`)
-    .isolated()
-    .run([steps.readFile('cmdline'), steps.readFile('stat'), steps.linkTarget('cwd')], {
-      timeoutMs: READ_TIMEOUT_MS,
-    })
-    .catch(() => undefined);
-  if (!read) return undefined;
-  const [cmdline, stat, cwd] = read;
-  const argv = cmdline.toString().split('\0');
+/** As MicroK8s reads it: no comments, no quotes, and variables from its environment. */
+function argumentsIn(text: string, environment: readonly string[]): string[] {
+  const valueOf = (name: string): string =>
+    environment.find((each) => each.startsWith(`${name}=`))?.slice(name.length + 1) ?? '';
+  return text
+    .replaceAll(/^\s*#.*|["']/gm, '')
+    .split(/\s+/)
+    .map((word) =>
+      word.replaceAll(/\$\{(\w+)\}|\$(\w+)/g, (_, a?: string, b?: string) => valueOf(a ?? b ?? '')),
+    );
+}
+
+/** Reading cmdline or environ takes a lock that a stuck process may hold. */
+const inProc = <const Steps extends readonly steps.Step[]>(pid: number, reads: Steps) =>
+  Place.at(Namespace.own, `/proc/${pid}`).isolated().run(reads, { timeoutMs: READ_TIMEOUT_MS });
+
+async function describe(namespace: Namespace, { pid, command }: Process): Promise<Kubelet> {
+  const [cmdline, stat, cwd, { uid }] = await inProc(pid, [
+    steps.readFile('cmdline'),
+    steps.readFile('stat'),
+    steps.linkTarget('cwd'),
+    steps.stat(),
+  ]);
+  let argv = cmdline.toString().split('\0');
   const pathOf = (name: string): string | undefined => {
     const path = flagOf(argv, name);
     return path === undefined || path.startsWith('/') ? path : `${cwd}/${path}`;
   };
+  if (command === 'kubelite') {
+    const [environ] = await inProc(pid, [steps.readFile('environ')]);
+    const text = await textOf(namespace, pathOf('kubelet-args-file') ?? MICROK8S_ARGUMENTS);
+    argv = argumentsIn(text, environ.toString().split('\0'));
+  }
   const startTicks = Number(stat.toString().split(') ').at(-1)?.split(' ')[19]);
   const uptime = Number.parseFloat(readFileSync('/proc/uptime', 'utf8'));
   return {
     pid,
+    isCertain: true,
     startedMs: Date.now() - 1000 * (uptime - startTicks / TICKS_PER_SECOND),
     root: pathOf('root-dir') ?? DEFAULT_KUBELET_ROOT,
-    kubeconfig: pathOf('kubeconfig'),
+    // Any user can name a process so, and a kubeconfig can name a program for us to run.
+    kubeconfig: uid === 0 || uid === process.geteuid?.() ? pathOf('kubeconfig') : undefined,
     config: pathOf('config'),
+    configDirectory: pathOf('config-dir'),
     hostname: flagOf(argv, 'hostname-override'),
     manifests: pathOf('pod-manifest-path'),
   };
@@ -80,9 +112,28 @@ async function identityOf(namespace: Namespace, path: string): Promise<string | 
   return status && `${status.major}:${status.minor}:${status.inode}`;
 }
 
+/** False only if the process has ended, or none of its mounts shows the directory. */
+async function mayReach(namespace: Namespace, pid: number, path: string): Promise<boolean> {
+  const host = await hostOf(Place.at(namespace, path), await namespace.index.current());
+  if (!host) return true;
+  const ours = pathInFilesystem(host, path).replaceAll(
+    /[ \t\n\\]/g,
+    (character) => `\\${character.charCodeAt(0).toString(8).padStart(3, '0')}`,
+  );
+  try {
+    // Any user may read this one.
+    const [table] = await inProc(pid, [steps.readFile('mountinfo')]);
+    const roots = new RegExp(`^\\d+ \\d+ ${host.major}:${host.minor} (\\S+)`, 'gm');
+    return [...table.toString().matchAll(roots)].some(([, root = '']) => isWithin(ours, root));
+  } catch (error) {
+    return !hasCode(error, 'ENOENT', 'ESRCH', 'EINVAL');
+  }
+}
+
 /**
- * The kubelets that serve `root`, or with no root those whose own is in reach. Directories are
- * compared, not paths: a node that runs in a container on this one has the same path.
+ * The kubelets that serve `root` or may, likeliest first. With no root, those whose own is known
+ * and in reach. Directories are compared, not paths: a node that runs in a container on this one
+ * has the same path.
  */
 export async function findKubelets(
   namespace: Namespace,
@@ -90,13 +141,22 @@ export async function findKubelets(
   root?: string,
 ): Promise<Kubelet[]> {
   const found: Kubelet[] = [];
-  for (const { pid } of processes.filter(({ command }) => KUBELET_COMMAND.test(command))) {
-    const kubelet = await describe(pid);
-    if (!kubelet) continue;
-    const theirs = await identityOf(namespace, `/proc/${pid}/root${kubelet.root}`);
-    if (theirs && theirs === (await identityOf(namespace, root ?? kubelet.root))) {
+  for (const candidate of processes) {
+    const { pid, command } = candidate;
+    if (!KUBELET_COMMAND.test(command) && !EMBEDDING_COMMAND.test(command)) continue;
+    const kubelet = await describe(namespace, candidate).catch(() => undefined);
+    const theirs = kubelet && (await identityOf(namespace, `/proc/${pid}/root${kubelet.root}`));
+    const ours = kubelet && (await identityOf(namespace, root ?? kubelet.root));
+    if (kubelet && theirs && theirs === ours) {
       found.push(kubelet);
+      continue;
     }
+    const servesAnother = theirs && ours && KUBELET_COMMAND.test(command);
+    if (root === undefined || servesAnother || !(await mayReach(namespace, pid, root))) continue;
+    found.push({ pid, startedMs: Infinity, ...kubelet, root, isCertain: false });
   }
-  return found;
+  // One that started later tracks more of what is on disk.
+  return found.sort(
+    (a, b) => Number(b.isCertain) - Number(a.isCertain) || b.startedMs - a.startedMs,
+  );
 }

@@ -86,7 +86,7 @@ export async function openExaminer(
     const root = await openKubeletRoot(namespace, path);
     closeRoot = () => root.close();
     const [kubelet] = await findKubelets(namespace, processes, root.place.path);
-    const source = await openSource(options, kubelet);
+    const source = await openSource(options, kubelet?.isCertain ? kubelet : undefined);
     return { examiner: new Examiner({ ...options, root, ...source }), close };
   } catch (error) {
     close();

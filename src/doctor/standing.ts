@@ -40,6 +40,12 @@ const CONFIG_HASH = /^[\da-f]{32}$/;
 export const isStopped = (state: PodState): boolean =>
   state === 'terminating' || state === 'finished' || state === 'orphaned';
 
+/** A list can't know of a pod that came after it, and such a pod may have no process yet. */
+export const isNewerThan = (
+  list: PodList,
+  { uid, modifiedMs }: Pick<Evidence, 'uid' | 'modifiedMs'>,
+): boolean => modifiedMs > list.takenMs && UUID.test(uid) && !list.pods.has(uid);
+
 function stateOfListed(pod: ListedPod, hasProcesses: boolean): PodState {
   const isRunning = hasProcesses || pod.runningContainers.length > 0;
   if (pod.deletedMs !== undefined) return isRunning ? 'stopping' : 'terminating';
@@ -60,10 +66,8 @@ export function judge(evidence: Evidence): Standing {
   }
   // The API server gives out only UUIDs, so its list can't speak for any other name.
   if (list.doubt !== undefined || !UUID.test(uid)) return { state: 'unknown', ageMs: 0 };
+  if (isNewerThan(list, evidence)) return { state: 'unknown', ageMs: 0 };
   if (hasProcesses) return { state: 'lingering', ageMs: 0 };
-  // A list can't know of a pod that came after it, and such a pod may have no process yet.
-  const ageMs = list.takenMs - modifiedMs;
-  const mayBeNew = ageMs < 0 && workloads.kubelet !== undefined;
-  if (mayBeNew || workloads.doubt !== undefined) return { state: 'unknown', ageMs: 0 };
-  return { state: 'orphaned', ageMs: Math.max(0, ageMs) };
+  if (workloads.doubt !== undefined) return { state: 'unknown', ageMs: 0 };
+  return { state: 'orphaned', ageMs: list.takenMs - modifiedMs };
 }

@@ -11,6 +11,7 @@ import { tearDown, wipeSecrets } from '../teardown/tear-down.js';
 import { BUSY_RETRY_MS, unmountSite } from '../teardown/unmount-site.js';
 import { abortIfUnshared } from './abort-fuse.js';
 import { mapLimited } from './collections.js';
+import { findDiskUsers } from './disk-users.js';
 import type { Diagnosis, Examiner } from './examiner.js';
 import type { Action, Case, Finding, PodRef } from './finding.js';
 import type { Workloads } from './survey/workloads.js';
@@ -96,9 +97,11 @@ function objection({ byPod, doubt }: Workloads, pod: PodRef | undefined): string
 }
 
 async function attempt(action: Action, policy: TeardownPolicy) {
-  if (action.verb === 'remove') return tearDown(action.site, policy);
-  await wipeSecrets(action.site);
-  return unmountSite(action.site, policy);
+  const { verb, site } = action;
+  const inUse = verb === 'remove' ? await findDiskUsers(site) : undefined;
+  if (verb === 'remove' && !inUse) return tearDown(site, policy);
+  await wipeSecrets(site);
+  return inUse ?? unmountSite(site, policy);
 }
 
 /** Takes a case's actions as they stand. The caller answers for the pod's having stopped. */
@@ -126,6 +129,7 @@ export async function execute(
       const detachInMs = action.neverDetaches ? Infinity : detachAt - performance.now();
       const blocked = await attempt(action, {
         quarantine: root.quarantine,
+        pod: subject.pod,
         stagingPath: root.plugins.path,
         detachInMs,
         notify: (notice) => repair.notices.push(notice),

@@ -119,6 +119,29 @@ t.test('a pod that a kubelet has made since the list is no orphan', asRoot, asyn
   t.notOk(isMounted(secret), 'a newer list does remove it');
 });
 
+t.test('what is newer than an old list is in doubt, at any --min-age', asRoot, async (t) => {
+  const node = kubeletTree(t);
+  const newer = node.pod('orphaned');
+  const staging = `${node.root}/plugins/kubernetes.io/csi/disk.io/a`;
+  const mounts = [newer.secret(), support.mountTmpfs(`${staging}/globalmount`)];
+  const source = ['--pods', node.listFile()];
+  const age = (path, days) => utimesSync(path, ...[0, 0].fill(Date.now() / 1000 - days * 86_400));
+  age(source[1], 3);
+  const sweepAll = () =>
+    node.command('sweep', ['--apply', '--min-age=0', '--override-drivers'], source);
+
+  const { stdout } = await node.command('doctor', [], source);
+  t.match(stdout, /The pod list is 3d old\. 1 directory is newer/);
+  t.notMatch(stdout, 'OrphanedPod');
+  age(staging, 4);
+  t.match(await sweepAll(), { status: 1, stdout: /may be about to use it/ });
+  t.same(mounts.map(isMounted), [true, true]);
+  age(newer.path, 4);
+  age(staging, 2);
+  t.match(await sweepAll(), { stdout: /staged after the pod list was made/ });
+  t.same(mounts.map(isMounted), [false, true]);
+});
+
 t.test("another cluster's list removes nothing beside a kubelet", asRoot, async (t) => {
   const [node, other] = [kubeletTree(t), kubeletTree(t)];
   await node.kubelet();

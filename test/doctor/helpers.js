@@ -9,6 +9,7 @@ import { startChild } from '../support/processes.js';
 
 export const MAIN = join(import.meta.dirname, '../../dist/cli/main.js');
 export const NODE = 'node1';
+export const DRIVER = 'disk.example.com';
 export const HOUR_AGO = new Date(Date.now() - 3_600_000);
 
 export function put(path, content = '') {
@@ -69,7 +70,7 @@ function podDirectory(path) {
     secret: (name = 'key') => dirname(put(`${mountTmpfs(volume('secret', name))}/pass`, 'hunter2')),
     /** Gives the mount point. */
     csi(name = 'pv') {
-      const record = JSON.stringify({ driverName: 'disk.example.com', specVolID: name });
+      const record = JSON.stringify({ driverName: DRIVER, volumeHandle: `vol-${name}` });
       utimesSync(put(`${volumePath('csi', name)}/vol_data.json`, record), HOUR_AGO, HOUR_AGO);
       return volume('csi', `${name}/mount`);
     },
@@ -122,10 +123,10 @@ export const kindsOf = ({ findings }, pod) =>
 export const findingOf = ({ findings }, kind) => findings.find((each) => each.kind === kind);
 
 /** A process with the kubelet's name and these flags, which does nothing. */
-export async function fakeKubelet(t, flags) {
-  const program = `${scratch(t)}/kubelet`;
+export async function fakeKubelet(t, flags, { name = 'kubelet', wrapper = [] } = {}) {
+  const program = `${scratch(t)}/${name}`;
   symlinkSync(run('sh', ['-c', 'command -v perl']).trim(), program);
   const script = 'syswrite STDOUT, "ready"; <STDIN>';
-  const { child, stop } = await startChild(t, [program, '-e', script, '--', ...flags]);
+  const { child, stop } = await startChild(t, [...wrapper, program, '-e', script, '--', ...flags]);
   return { pid: child.pid, stop };
 }

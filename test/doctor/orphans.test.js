@@ -1,9 +1,9 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { existsSync, mkdirSync, readFileSync, readdirSync, utimesSync } from 'node:fs';
+import { existsSync, mkdirSync, readFileSync, readdirSync, symlinkSync, utimesSync } from 'node:fs';
 import t from 'tap';
 import * as support from '../support/index.js';
-import { findingOf, kindsOf, kubeletTree, put } from './helpers.js';
+import { cli, DRIVER, findingOf, kindsOf, kubeletTree, put } from './helpers.js';
 
 const { bind, isMounted, mountsUnder, needsRoot, plantCanary, snapshot } = support;
 const asRoot = needsRoot("reading every process's namespace");
@@ -153,4 +153,47 @@ t.test('only the known plugins hold disposable files', asRoot, async (t) => {
   const node = kubeletTree(t);
   put(`${node.pod('orphaned').path}/volumes/constructor/pv/rows`, 'kept');
   t.match((await node.sweep()).repairs, [{ notices: [{ reason: 'Quarantined' }] }]);
+});
+
+t.test("the kubelet's own files are not quarantined", asRoot, async (t) => {
+  const node = kubeletTree(t);
+  const { path } = node.pod('orphaned');
+  const own = ['userns', '.2596996162', 'containers/app/0329d56b', 'plugins/a~b/cache/ready'];
+  for (const name of own) put(`${path}/${name}`, 'bookkeeping');
+  const device = put(`${node.base}/device`);
+  mkdirSync(`${path}/volumeDevices/kubernetes.io~csi`, { recursive: true });
+  symlinkSync(device, `${path}/volumeDevices/kubernetes.io~csi/pv`);
+  t.match(await node.sweep(), { status: 0 });
+  t.same([path, `${node.root}/quarantine`, device].map(existsSync), [false, false, true]);
+});
+
+t.test('what sweep quarantines can be listed and purged', asRoot, async (t) => {
+  const node = kubeletTree(t);
+  const pod = node.pod('terminating', { name: 'web-0' });
+  put(`${pod.csi()}/rows`, 'kept');
+  const staging = `${node.root}/plugins/kubernetes.io/csi/${DRIVER}/a`;
+  put(`${staging}/vol_data.json`, JSON.stringify({ driverName: DRIVER, volumeHandle: 'vol-a' }));
+  put(`${staging}/globalmount/rows`, 'kept');
+  support.mountTmpfs(`${staging}/globalmount`);
+  const first = { from: '/earlier', time: '2024-01-02T03:04:05.000Z' };
+  const id = '20240102T030405Z-0a1b2c3d';
+  put(`${node.root}/quarantine/${id}/origin.json`, JSON.stringify({ version: 1, ...first }));
+  put(`${node.root}/quarantine/${id}/files/rows`, 'kept');
+  put(`${node.root}/quarantine/not-ours/rows`, 'kept');
+  await node.sweep('--override-drivers');
+
+  const quarantine = (...args) => cli(t, ['quarantine', ...args, '--root', node.root]);
+  const entries = JSON.parse((await quarantine('list', '--json')).stdout);
+  t.equal(entries.length, 3);
+  t.has(
+    entries.toSorted((a, b) => a.from.localeCompare(b.from)),
+    [
+      { id, ...first },
+      { driver: DRIVER, handle: 'vol-a' },
+      { pod: { uid: pod.uid, name: 'web-0', namespace: 'shop' }, driver: DRIVER, handle: 'vol-pv' },
+    ],
+  );
+  t.match((await quarantine('list')).stdout, /shop\/web-0 +vol-pv/);
+  t.equal((await quarantine('purge')).status, 0);
+  t.same(readdirSync(`${node.root}/quarantine`), ['not-ours']);
 });

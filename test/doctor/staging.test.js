@@ -1,7 +1,9 @@
+import { createHash } from 'node:crypto';
 import { existsSync, mkdirSync } from 'node:fs';
 import t from 'tap';
 import * as support from '../support/index.js';
-import { findingOf, kindsOf, kubeletTree, podObject, put } from './helpers.js';
+import { startChild } from '../support/processes.js';
+import { DRIVER, findingOf, kindsOf, kubeletTree, podObject, put } from './helpers.js';
 
 const { bind, disk, isMounted, needsRoot, plantCanary, snapshot, umount } = support;
 const withDisks = needsRoot('loop devices');
@@ -89,4 +91,66 @@ t.test('a device that was detached lazily', withDisks, async (t) => {
   const found = findings.find(({ cause }) => cause.startsWith(`${device} `));
   t.match(found, { kind: 'DeviceStillInUse', path });
   t.ok(found.holders.some(({ pid }) => pid === holder.pid));
+});
+
+t.test('a disk that another namespace works in is not called repaired', withDisks, async (t) => {
+  const node = kubeletTree(t);
+  const orphan = node.pod('orphaned');
+  const paths = [csiStaging(node, 'a'), orphan.csi()].map((at) => disk(t, { at }).path);
+  const holders = [];
+  for (const path of paths) {
+    const wait = ['perl', '-e', 'syswrite STDOUT, "ready"; <STDIN>'];
+    holders.push(await startChild(t, ['unshare', '--mount', 'env', '-C', path, ...wait]));
+  }
+  const { status, repairs } = await node.sweep('--override-drivers', '--detach-after=0');
+  t.equal(status, 1);
+  t.match(
+    repairs,
+    holders.toReversed().map(({ child }) => ({ outcome: 'blocked', reason: `pid ${child.pid},` })),
+  );
+  t.same(paths.map(isMounted), [true, true]);
+
+  await support.holdNamespaceCopy(t);
+  for (const { stop } of holders) await stop();
+  t.equal((await node.sweep('--override-drivers')).status, 0, 'an idle copy goes with the rest');
+  t.same(paths.map(existsSync), [false, false]);
+});
+
+const stagingOf = ({ root }, handle) => {
+  const hash = createHash('sha256').update(handle).digest('hex');
+  return `${root}/plugins/kubernetes.io/csi/${DRIVER}/${hash}/globalmount`;
+};
+
+t.test("a driver's own file in a staging directory, while its volume is in use", async (t) => {
+  const node = kubeletTree(t);
+  put(`${stagingOf(node, 'vol-pv')}/deviceInfo.json`, '{}');
+  put(`${node.root}/plugins/kubernetes.io/csi/pv/pv/globalmount/deviceInfo.json`, '{}');
+  const mountPoint = support.mountTmpfs(node.pod('live').csi());
+  t.same(kindsOf(await node.doctor()), []);
+  umount(mountPoint);
+  t.same(kindsOf(await node.doctor()), ['FilesUnderMountPoint', 'FilesUnderMountPoint']);
+});
+
+t.test('a bare staging directory that is bound into a live pod', async (t) => {
+  const node = kubeletTree(t);
+  const staging = stagingOf(node, 'vol-pv');
+  mkdirSync(staging, { recursive: true });
+  const path = bind(staging, node.pod('live').csi());
+  const report = await node.doctor();
+  t.same(kindsOf(report), ['MissingMount']);
+  t.match(report.findings[0], { path, cause: staging, pod: { state: 'live' } });
+  put(`${path}/rows`);
+  t.same(kindsOf(await node.doctor()), ['MissingMount', 'FilesUnderMountPoint']);
+});
+
+t.test("stacked and dead mounts in a driver's own directory", needsRoot('FUSE'), async (t) => {
+  const node = kubeletTree(t, { shared: true });
+  const path = `${node.root}/plugins/${DRIVER}`;
+  mkdirSync(path, { recursive: true });
+  for (let i = 0; i < 8; i++) bind(path, path);
+  const dead = support.deadMount(t, `${node.root}/plugins/other.io/mounts/a`).path;
+  t.match((await node.doctor()).findings, [
+    { kind: 'StackedMounts', path, cause: /^255 mounts/ },
+    { kind: 'DeadMount', path: dead },
+  ]);
 });

@@ -1,5 +1,5 @@
 // Pods that the cluster still has.
-import { existsSync, mkdirSync, readFileSync, readdirSync } from 'node:fs';
+import { existsSync, mkdirSync, readFileSync, readdirSync, rmSync } from 'node:fs';
 import t from 'tap';
 import * as support from '../support/index.js';
 import { findingOf, kindsOf, kubeletTree, podObject, put } from './helpers.js';
@@ -130,4 +130,49 @@ t.test('for one pod, causes that are not volumes', asRoot, async (t) => {
     { status: 2, stderr: /twin could be shop\/twin .* or other\/twin/ },
     { status: 2, stderr: /no pod on this node is known as nobody/ },
   ]);
+});
+
+t.test('a CSI mount without its record, and a finalizer that is overdue', asRoot, async (t) => {
+  const node = kubeletTree(t);
+  const [lost, emptied] = [node.pod('terminating'), node.pod('live')];
+  rmSync(`${mountTmpfs(lost.csi())}/../vol_data.json`);
+  put(`${mountTmpfs(emptied.csi())}/../vol_data.json`);
+  const finalizers = ['a.io/keep'];
+  const held = node.pod('terminating', { finalizers });
+  const recent = node.pod('terminating', { finalizers, deletionTimestamp: new Date() });
+  const [cleaned, elsewhere] = [1, 2].map(() => podObject({ state: 'terminating', finalizers }));
+  elsewhere.spec.nodeName = 'node2';
+  node.items.push(cleaned, elsewhere);
+
+  const report = await node.doctor();
+  t.same(
+    [lost, emptied, held, recent, cleaned.metadata, elsewhere.metadata].map((pod) =>
+      kindsOf(report, pod),
+    ),
+    [['MissingCsiRecord'], ['MissingCsiRecord'], ['Finalizer'], [], ['Finalizer'], []],
+  );
+});
+
+t.test('a running pod that has lost a mount, or the source of one', asRoot, async (t) => {
+  const node = kubeletTree(t);
+  const [pod, starting] = [node.pod('live'), node.pod('live')];
+  const unmounted = [pod.csi(), pod.volume('secret', 'key')];
+  starting.csi();
+  const volume = mountTmpfs(pod.volume('local-volume', 'data'));
+  const sources = { data: `${volume}/db`, config: `${pod.volume('configmap', 'config')}/..old` };
+  for (const [name, source] of Object.entries(sources)) {
+    mkdirSync(source);
+    bind(source, `${pod.path}/volume-subpaths/${name}/app/0`);
+    rmSync(source, { recursive: true });
+  }
+  await support.holdInContainer(t, pod.emptyDir());
+
+  const { findings } = await node.doctor();
+  t.same(
+    findings.filter((each) => each.pod).map(({ kind, path }) => [kind, path]),
+    [
+      ['DeletedSource', `${pod.path}/volume-subpaths/data/app/0`],
+      ...unmounted.map((path) => ['MissingMount', path]),
+    ],
+  );
 });

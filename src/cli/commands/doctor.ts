@@ -31,7 +31,8 @@ export const doctor = (pod: string | undefined, options: DoctorOptions): Promise
       each.findings.map((finding) => ({ ...finding, pod: each.pod })),
     );
     // A list that was asked for and didn't come leaves health unknown.
-    const healthy = findings.length === 0 && !(examiner.source && diagnosis.doubt !== undefined);
+    const isInDoubt = diagnosis.doubt !== undefined || diagnosis.newer.length > 0;
+    const healthy = findings.length === 0 && !(examiner.source && isInDoubt);
     if (options.json) printJson({ healthy, ...contextOf(examiner, diagnosis), findings });
     else print(diagnosisLines(examiner, diagnosis).join('\n'));
     return healthy ? EXIT.done : EXIT.failed;

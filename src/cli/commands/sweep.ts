@@ -29,5 +29,6 @@ export const sweep = (pod: string | undefined, options: SweepCommandOptions): Pr
         outcome === 'blocked' ||
         (apply && pod !== undefined && outcome === 'held' && findings.length > 0),
     );
-    return hasFailed || diagnosis.doubt !== undefined ? EXIT.failed : EXIT.done;
+    const isInDoubt = diagnosis.doubt !== undefined || diagnosis.newer.length > 0;
+    return hasFailed || isInDoubt ? EXIT.failed : EXIT.done;
   });

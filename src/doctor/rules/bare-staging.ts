@@ -1,13 +1,60 @@
 /** Staging directories that have nothing mounted on or in them. */
+import { createHash } from 'node:crypto';
+import { below, isWithin } from '../../mount/paths.js';
+import { deviceOf, pathInFilesystem, type MountEntry } from '../../mount/table/entry.js';
 import type { MountTable } from '../../mount/table/mount-table.js';
 import { caseOf, type Case } from '../finding.js';
 import type { KubeletRoot } from '../kubelet-root.js';
-import { listIfThere } from '../survey/directories.js';
+import { listIfThere, mountPointOf, type PodDirectory } from '../survey/directories.js';
+import { hostOf } from '../survey/mounts.js';
 
-export async function bareStagingDirectories(
+const STAGING_DIRECTORY = /^kubernetes\.io\/(csi\/[^/]+\/[^/]+\/globalmount$|[^/]+\/mounts\/.)/;
+
+export type BareStagingOf = (mount: MountEntry) => string | undefined;
+
+/** Tells a bind of a staging directory itself from one of a volume that is mounted there. */
+export async function matchBareStaging(
   { plugins }: KubeletRoot,
   table: MountTable,
+): Promise<BareStagingOf> {
+  const host = await hostOf(plugins, table);
+  if (!host) return () => undefined;
+  const top = pathInFilesystem(host, plugins.path);
+  return (mount) => {
+    if (deviceOf(mount) !== deviceOf(host) || !isWithin(mount.root, top)) return undefined;
+    const relative = below(top, mount.root);
+    return STAGING_DIRECTORY.test(relative) ? `${plugins.path}/${relative}` : undefined;
+  };
+}
+
+/** The staging directories, in both of CSI's layouts, of the volumes that pods really have. */
+async function stagingsInUse(
+  root: KubeletRoot,
+  table: MountTable,
+  directories: readonly PodDirectory[],
+): Promise<Set<string>> {
+  const bareStagingOf = await matchBareStaging(root, table);
+  const csi = `${root.plugins.path}/kubernetes.io/csi`;
+  const paths = directories.flatMap(({ uid, volumes }) =>
+    volumes.flatMap((volume) => {
+      if (!volume.csiRecord) return [];
+      const mounts = table.at(`${root.pods.path}/${uid}/${mountPointOf(volume)}`);
+      if (mounts.length === 0 || mounts.some(bareStagingOf)) return [];
+      const { driver, handle = '' } = volume.csiRecord;
+      const hash = createHash('sha256').update(handle).digest('hex');
+      return [`${csi}/${driver}/${hash}/globalmount`, `${csi}/pv/${volume.directory}/globalmount`];
+    }),
+  );
+  return new Set(paths);
+}
+
+export async function bareStagingDirectories(
+  root: KubeletRoot,
+  table: MountTable,
+  directories: readonly PodDirectory[],
 ): Promise<{ path: string; hasFiles: boolean }[]> {
+  const { plugins } = root;
+  const inUse = await stagingsInUse(root, table, directories);
   const listAll = async (paths: string[], limit?: number) =>
     plugins.run(paths.map((path) => listIfThere(path, limit))).catch(() => []);
   const descend = async (paths: string[]): Promise<string[]> => {
@@ -28,6 +75,8 @@ export async function bareStagingDirectories(
     const whole = `${plugins.path}/${path}`;
     // Some drivers mount on a directory of their own in there, beside files of their own.
     if (!names || table.under(whole).length > 0) return [];
+    // Others mount elsewhere, and keep only such files there.
+    if (inUse.has(whole)) return [];
     return { path: whole, hasFiles: names.length > 0 };
   });
 }

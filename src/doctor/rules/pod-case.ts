@@ -1,7 +1,10 @@
 /** From the facts about one pod to its findings and its repair. Pure. */
+import type { Place } from '../../mount/place.js';
 import { podSite } from '../../teardown/pod-directory.js';
 import { caseOf, type Case } from '../finding.js';
+import type { ListedPod } from '../pods/pod-list.js';
 import { isStopped } from '../standing.js';
+import { lossesOf } from './losses.js';
 import { partsOf, type PodFacts } from './pod-facts.js';
 import {
   csiFinding,
@@ -36,7 +39,7 @@ export function podCase(facts: PodFacts): Case {
     if (isRunning && symptoms.some(({ kind }) => kind === 'DataAtRisk')) {
       (result.rescue ??= []).push(...removeObstacle(facts, part));
     }
-    result.findings.push(...csiFinding(facts, part));
+    result.findings.push(...csiFinding(facts, part), ...lossesOf(facts, part));
     const hung = part.mounts.filter(({ id }) => facts.ailments.get(id) === 'unresponsive');
     result.actions.push(...(remedy?.actions.map((action) => ({ ...action, hung })) ?? []));
     if (remedy?.spared) spared.push(remedy.spared);
@@ -53,6 +56,15 @@ export function podCase(facts: PodFacts): Case {
   } else if (isStopped(pod.state) && result.findings.length === 0) {
     result.findings.push(...pendingFinding(facts, parts));
   }
-  result.findings.push(...runningFinding(facts), ...(facts.isNamed ? finalizerFinding(facts) : []));
+  result.findings.push(...runningFinding(facts), ...finalizerFinding(facts));
   return result;
+}
+
+/** A deleted pod whose directory the kubelet has removed, if a finalizer still holds it. */
+export function heldPodCase(pods: Place, listed: ListedPod, isNamed: boolean): Case[] {
+  const { uid, name, namespace } = listed;
+  const place = pods.child(uid);
+  const findings = finalizerFinding({ listed, place, isNamed });
+  const pod = { uid, name, namespace, state: 'terminating' } as const;
+  return findings.length > 0 ? [caseOf(place.path, findings, pod)] : [];
 }

@@ -24,6 +24,8 @@ export interface PodFacts {
   ailments: Ailments;
   holders: PodHolders;
   kubelet: Kubelet | undefined;
+  /** The staging directory on the node's own disk that a mount is a bind of. */
+  bareStagingOf(mount: MountEntry): string | undefined;
   /** The operator asked about this pod, and wants to hear of causes that are not volumes. */
   isNamed: boolean;
   /** Healthy CSI mounts may be unmounted without their driver. */

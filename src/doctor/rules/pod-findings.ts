@@ -9,6 +9,9 @@ import type { Symptom } from './symptoms.js';
 const OVERDUE_MS = 60_000;
 const MAX_NAMED = 3;
 
+const isOverdue = (listed: PodFacts['listed']): boolean =>
+  Date.now() - (listed?.deadlineMs ?? Infinity) > OVERDUE_MS;
+
 function sweepCommand({ pod }: PodFacts, flags = ''): string {
   const subject = pod.state === 'orphaned' ? pod.uid : labelOf(pod);
   return `\`mountwarden sweep ${subject} --apply${flags}\``;
@@ -66,8 +69,10 @@ export function runningFinding(facts: PodFacts): Finding[] {
   const named = processes.slice(0, MAX_NAMED).map(({ pid, command }) => `${command} (pid ${pid})`);
   const containers = listed?.runningContainers.map((name) => `container ${name}`) ?? [];
   const running = [...containers, ...named].join(', ');
-  const isOverdue = Date.now() - (listed?.deadlineMs ?? Infinity) > OVERDUE_MS;
-  if (pod.state !== 'lingering' && !(pod.state === 'stopping' && (facts.isNamed || isOverdue))) {
+  if (
+    pod.state !== 'lingering' &&
+    !(pod.state === 'stopping' && (facts.isNamed || isOverdue(listed)))
+  ) {
     return [];
   }
   const cause =
@@ -81,9 +86,10 @@ export function runningFinding(facts: PodFacts): Finding[] {
   return [{ kind: 'StillRunning', path: place.path, cause, next }];
 }
 
-export function finalizerFinding(facts: Pick<PodFacts, 'listed' | 'place'>): Finding[] {
+export function finalizerFinding(facts: Pick<PodFacts, 'listed' | 'place' | 'isNamed'>): Finding[] {
   const { listed, place } = facts;
   if (listed?.deletedMs === undefined || listed.finalizers.length === 0) return [];
+  if (!facts.isNamed && !isOverdue(listed)) return [];
   return [
     {
       kind: 'Finalizer',

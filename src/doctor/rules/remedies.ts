@@ -42,9 +42,9 @@ function siteOf(facts: PodFacts, part: Part): Site {
   if (part.kind === 'stray') {
     return { place: place.child(below(place.path, part.path)), boundary: place, contents: 'kept' };
   }
-  const contents = contentsOf(part.volume);
+  const contents = part.volume.isLink ? 'disposable' : contentsOf(part.volume);
   const site = volumeSite(place, part.volume, contents);
-  if (contents === 'kept') return site;
+  if (contents === 'kept' || part.volume.isLink) return site;
   // Only what the survey saw counts: a secret's own tmpfs is wiped, and no other may be.
   const own = part.mounts.find(
     (mount) =>

@@ -2,13 +2,14 @@
 import { below, isWithin, split } from '../../mount/paths.js';
 import type { MountEntry } from '../../mount/table/entry.js';
 import type { MountTable } from '../../mount/table/mount-table.js';
+import { groupBy } from '../collections.js';
 import { caseOf, labelOf, type Case, type Finding } from '../finding.js';
 import type { KubeletRoot } from '../kubelet-root.js';
 import type { ListedPod, PodList } from '../pods/pod-list.js';
 import { statIfThere } from '../survey/directories.js';
 import { findAilments, hostOf, mountsBelow, type Ailments } from '../survey/mounts.js';
 import type { Workloads } from '../survey/workloads.js';
-import { describeMount } from './pod-facts.js';
+import { describeMount, layersBelow } from './pod-facts.js';
 import { OVERRIDE_FLAG } from './remedies.js';
 import { ailmentSymptom, stackSymptom, type Symptom } from './symptoms.js';
 
@@ -23,6 +24,8 @@ interface StagingInput {
   workloads: Workloads;
   probeTimeoutMs: number;
   overridesDrivers: boolean;
+  /** The pod directories that are newer than the list, which can't say what they will use. */
+  newer: readonly string[];
   /** Only the mount at this path. */
   only?: string | undefined;
 }
@@ -51,7 +54,7 @@ async function stagingCase(
   within: readonly MountEntry[],
   ailments: Ailments,
 ): Promise<Case> {
-  const { root, table, list } = input;
+  const { root, table, list, workloads } = input;
   const stack = within.filter(({ target }) => target === path);
   const isIdle = !within.some((mount) => isUsed(input, mount));
   const sweep = 'Run `mountwarden sweep --apply`, which unmounts it.';
@@ -77,12 +80,16 @@ async function stagingCase(
   });
   const relative = below(root.plugins.path, path);
   const [parent] = await root.plugins.run([statIfThere(split(relative).parent)]);
-  result.ageMs = parent ? Math.max(0, list.takenMs - parent.modifiedMs) : 0;
-  const starting = findStartingPod(input);
+  const ageMs = parent ? list.takenMs - parent.modifiedMs : 0;
+  result.ageMs = Math.max(0, ageMs);
+  const listed = findStartingPod(input);
+  const starting = listed ? labelOf(listed) : input.newer.find((uid) => !workloads.byPod.has(uid));
   if (ailing.length === 0 && !input.overridesDrivers) {
     result.spared.push(`it is healthy, and left to its driver without ${OVERRIDE_FLAG}`);
-  } else if (starting) {
-    result.spared.push(`pod ${labelOf(starting)} is starting, and may be about to use it`);
+  } else if (starting !== undefined) {
+    result.spared.push(`pod ${starting} is starting, and may be about to use it`);
+  } else if (ageMs < 0) {
+    result.spared.push('it was staged after the pod list was made');
   } else {
     const place = root.plugins.child(relative);
     result.actions.push({
@@ -101,7 +108,7 @@ export async function stagingCases(input: StagingInput): Promise<Case[]> {
   const { plugins } = root;
   const all = mountsBelow(table, await hostOf(plugins, table), only ?? plugins.path);
   const mounts = all.filter(({ target }) => STAGING.test(below(plugins.path, target)));
-  const ailments = await findAilments(plugins, table, mounts, input.probeTimeoutMs);
+  const ailments = await findAilments(plugins, table, all, input.probeTimeoutMs);
   const paths = [...new Set(mounts.map(({ target }) => target))];
   const cases: Case[] = [];
   for (const path of paths) {
@@ -110,5 +117,26 @@ export async function stagingCases(input: StagingInput): Promise<Case[]> {
     const found = await stagingCase(input, path, within, ailments);
     if (found.findings.length > 0) cases.push(found);
   }
-  return cases;
+  if (only !== undefined) return cases;
+  const others = all.filter(({ target }) => !paths.some((path) => isWithin(target, path)));
+  const tops = [root.place, root.pods, plugins].flatMap(({ path }) => table.at(path));
+  return [...cases, ...driverCases(table, new Set([...tops, ...others]), ailments)];
+}
+
+/** Mounts that are neither a pod's nor a staging mount. They are their maker's to remove. */
+function driverCases(table: MountTable, mounts: Iterable<MountEntry>, ailments: Ailments): Case[] {
+  return [...groupBy(mounts, ({ target }) => target)].flatMap(([path, stack]) => {
+    // A directory that is a mount point is often bound on itself once, to be made shared.
+    const isStacked = stack.some((mount) => layersBelow(table, mount) > 1);
+    const symptoms = [
+      ...(isStacked ? stackSymptom(table, path, stack) : []),
+      ...ailmentSymptom(stack, ailments, "a driver's directory"),
+    ];
+    return symptoms.length > 0
+      ? caseOf(
+          path,
+          symptoms.map((symptom) => asFinding(symptom)),
+        )
+      : [];
+  });
 }

@@ -1,14 +1,14 @@
 /** What is on disk under pods/. It crosses no mount, so nothing that is mounted can hang it. */
+import { constants } from 'node:fs';
 import { messageOf } from '../../mount/errors.js';
 import type { Place } from '../../mount/place.js';
 import * as steps from '../../mount/steps.js';
 import * as layout from '../../spec/layout.js';
+import { CSI_RECORD, parseCsiRecord } from '../../teardown/owner.js';
 import type { Contents } from '../../teardown/site.js';
 import { mapLimited } from '../collections.js';
-import { textAt } from '../json.js';
 
 export const CSI = 'kubernetes.io/csi';
-const CSI_RECORD = 'vol_data.json';
 
 const CONTENTS = new Map<string, Contents>([
   ['kubernetes.io/empty-dir', 'disposable'],
@@ -28,7 +28,9 @@ export const mountPointOf = (volume: layout.VolumeLocation): string =>
 export interface VolumeDirectory extends layout.VolumeLocation {
   /** Its mount point has no mount on it, is not disposable, and is not empty. */
   hasBareFiles?: boolean;
-  csiRecord?: { modifiedMs: number; driver: string | undefined; isEphemeral: boolean };
+  /** It is only a symlink, as the kubelet makes for a raw block device. */
+  isLink?: boolean;
+  csiRecord?: { modifiedMs: number } & ReturnType<typeof parseCsiRecord>;
 }
 
 export interface PodDirectory {
@@ -70,15 +72,12 @@ class Questions {
   }
 }
 
-function parseRecord(bytes: Buffer): unknown {
-  try {
-    return JSON.parse(bytes.toString());
-  } catch {
-    return undefined;
-  }
-}
-
 function askAboutVolume(questions: Questions, uid: string, volume: VolumeDirectory): void {
+  if (volume.isRaw) {
+    questions.ask(statIfThere(`${uid}/${layout.volumePath(volume)}`), ({ mode }) => {
+      volume.isLink = (mode & constants.S_IFMT) === constants.S_IFLNK;
+    });
+  }
   if (contentsOf(volume) !== 'kept' || volume.isRaw) return;
   questions.ask(listIfThere(`${uid}/${mountPointOf(volume)}`, 1), (names) => {
     volume.hasBareFiles = names.length > 0;
@@ -86,11 +85,9 @@ function askAboutVolume(questions: Questions, uid: string, volume: VolumeDirecto
   if (volume.plugin !== CSI) return;
   const path = `${uid}/${layout.volumePath(volume)}/${CSI_RECORD}`;
   questions.ask(statIfThere(path), ({ modifiedMs }) => {
-    volume.csiRecord = { modifiedMs, driver: undefined, isEphemeral: false };
+    volume.csiRecord = { modifiedMs, isEphemeral: false };
     questions.ask(readIfThere(path), (bytes) => {
-      const record = parseRecord(bytes);
-      const isEphemeral = textAt(record, 'volumeLifecycleMode') === 'Ephemeral';
-      volume.csiRecord = { modifiedMs, driver: textAt(record, 'driverName'), isEphemeral };
+      volume.csiRecord = { modifiedMs, ...parseCsiRecord(bytes) };
     });
   });
 }
@@ -116,7 +113,8 @@ function askAboutPod(questions: Questions, pod: PodDirectory): void {
   });
 }
 
-const isDirectory = ({ mode }: steps.Status): boolean => (mode & 0o170000) === 0o040000;
+const isDirectory = ({ mode }: steps.Status): boolean =>
+  (mode & constants.S_IFMT) === constants.S_IFDIR;
 const blank = (uid: string, modifiedMs: number): PodDirectory => ({
   uid,
   modifiedMs,

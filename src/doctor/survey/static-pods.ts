@@ -3,13 +3,31 @@ import type { Namespace } from '../../mount/namespace.js';
 import type { Kubelet } from '../kubelet-process.js';
 import { namesAt, textOf } from './node-files.js';
 
-const DEFAULT_MANIFESTS = '/etc/kubernetes/manifests';
+/** Those of kubeadm, of k3s and of RKE2. */
+const USUAL_MANIFESTS = [
+  '/etc/kubernetes/manifests',
+  '/var/lib/rancher/k3s/agent/pod-manifests',
+  '/var/lib/rancher/rke2/agent/pod-manifests',
+];
 
-async function configuredPath(namespace: Namespace, config: string): Promise<string | undefined> {
-  const path = /\bstaticPodPath"?\s*:\s*["']?([^\s"',}]+)/.exec(
-    await textOf(namespace, config),
-  )?.[1];
-  return path === undefined || path.startsWith('/') ? path : `${dirname(config)}/${path}`;
+/** Of a file, or of those in a directory. */
+async function textsAt(namespace: Namespace, path: string): Promise<string[]> {
+  const files = [path, ...(await namesAt(namespace, path)).map((name) => `${path}/${name}`)];
+  return Promise.all(files.map((file) => textOf(namespace, file)));
+}
+
+/** All that are named. Which of them wins doesn't matter, since one too many only spares a pod. */
+async function configuredPaths(namespace: Namespace, kubelet: Kubelet): Promise<string[]> {
+  const { config, configDirectory, manifests } = kubelet;
+  const paths = manifests === undefined ? [] : [manifests];
+  for (const source of [config, configDirectory].filter((each) => each !== undefined)) {
+    const base = source === config ? dirname(source) : source;
+    const text = (await textsAt(namespace, source)).join('\n');
+    for (const [, path = ''] of text.matchAll(/\bstaticPodPath"?\s*:\s*["']?([^\s"',}]+)/g)) {
+      paths.push(path.startsWith('/') ? path : `${base}/${path}`);
+    }
+  }
+  return paths;
 }
 
 /** A static pod's manifest may set a uid that looks like any other, and it need have no mirror. */
@@ -17,9 +35,7 @@ export async function uidsInStaticManifests(
   namespace: Namespace,
   kubelet: Kubelet | undefined,
 ): Promise<Set<string>> {
-  const configured = kubelet?.config && (await configuredPath(namespace, kubelet.config));
-  const path = kubelet?.manifests ?? configured ?? DEFAULT_MANIFESTS;
-  const files = [path, ...(await namesAt(namespace, path)).map((name) => `${path}/${name}`)];
-  const texts = await Promise.all(files.map((file) => textOf(namespace, file)));
-  return new Set(texts.flatMap((text) => text.match(/[\da-f-]{36}/g) ?? []));
+  const paths = [...USUAL_MANIFESTS, ...(kubelet ? await configuredPaths(namespace, kubelet) : [])];
+  const texts = await Promise.all(paths.map((path) => textsAt(namespace, path)));
+  return new Set(texts.flat().flatMap((text) => text.match(/[\da-f-]{36}/g) ?? []));
 }

@@ -29,7 +29,7 @@ const VOLUME_MOUNT_POINT =
   /\/pods\/[^/]+\/(volume(s|Devices)\/[^/]+\/[^/]+(\/mount)?|volume-subpaths(\/[^/]+){3})$/;
 
 /** Whether another namespace has a mount only because it inherited or received it from ours. */
-export const isKubeletsCopy = ({ target }: MountEntry): boolean =>
+export const isKubeletsCopy = ({ target }: Pick<MountEntry, 'target'>): boolean =>
   /\/pods\/[^/]+\/volume(s|Devices|-subpaths)\/|\/plugins\/kubernetes\.io\//.test(target);
 
 /** Gives the pods whose containers a mount namespace belongs to. */
@@ -98,7 +98,7 @@ export async function surveyWorkloads(root: KubeletRoot): Promise<Workloads> {
   const [kubelet] = await findKubelets(namespace, processes, root.place.path);
   let doubt: string | undefined;
   if (!scan.hasReadAll) doubt = 'some processes could not be read. Run as root, or privileged';
-  else if (!scan.seesAllPids && !kubelet && (await isOutsideNode(root, processes))) {
+  else if (!scan.seesAllPids && !kubelet?.isCertain && (await isOutsideNode(root, processes))) {
     doubt = "the node's processes can't be seen from this pid namespace. Run with hostPID";
   }
   return { byPod, kubelet, doubt };

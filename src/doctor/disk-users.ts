@@ -1,0 +1,46 @@
+/**
+ * Removing a mount point detaches its copies in other namespaces. An idle copy then lets go of its
+ * disk. One that is in use doesn't, and nothing is left to show who has it.
+ */
+import { describeHolders } from '../mount/holders.js';
+import { holdersOfDevice } from '../mount/holders/match.js';
+import { scanProcesses } from '../mount/holders/scan.js';
+import { deviceOf, isBlockBacked } from '../mount/table/entry.js';
+import { lastMountOfDisk } from '../mount/unmount/plan.js';
+import { VolumeError } from '../spec/volume-error.js';
+import type { Site } from '../teardown/site.js';
+import { groupBy } from './collections.js';
+import { identifyOthers } from './survey/holders.js';
+import { isKubeletsCopy } from './survey/workloads.js';
+
+/** Who would still use a disk once its last mount here, which is in the site, had gone. */
+export async function findDiskUsers({ place }: Site): Promise<VolumeError | undefined> {
+  const { namespace } = place;
+  const table = await namespace.index.current();
+  const disks = groupBy(table.under(place.path).filter(isBlockBacked), deviceOf);
+  for (const mounts of disks.values()) {
+    const disk = lastMountOfDisk(table, mounts);
+    if (!disk) continue;
+    const scan = await scanProcesses(namespace);
+    const subject = `${disk.target} stays, since`;
+    if (scan.isCutShort) {
+      return new VolumeError(
+        'Busy',
+        `${subject} the search for users of ${disk.source} did not finish`,
+      );
+    }
+    const found = holdersOfDevice(scan, disk, { nodes: [], departed: namespace.index.departed });
+    const users = found.filter(
+      ({ how, path = '', unconfirmed }) =>
+        // A FUSE server has its disk open until the unmount.
+        !unconfirmed &&
+        how !== 'open device' &&
+        !(how === 'mount namespace' && isKubeletsCopy({ target: path })),
+    );
+    const holders = await identifyOthers(namespace, users);
+    if (holders.length === 0) continue;
+    const message = `${subject} ${disk.source} is still held by ${describeHolders(holders)}`;
+    return new VolumeError('Busy', message, { holders });
+  }
+  return undefined;
+}

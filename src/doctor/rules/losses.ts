@@ -1,0 +1,83 @@
+/** What a pod that the cluster still has should have, and has not. sweep can't give it back. Pure. */
+import type { Finding } from '../finding.js';
+import { contentsOf, CSI, mountPointOf } from '../survey/directories.js';
+import { describePart, isExpected, type Part, type PodFacts } from './pod-facts.js';
+
+type VolumePart = Extract<Part, { kind: 'volume' }>;
+
+const RECREATE = 'Delete the pod, so that its volumes are set up afresh.';
+/** They mount nothing, or need not. */
+const UNMOUNTED_PLUGINS = /repo$|flex|^(?!kubernetes\.io\/)/;
+
+function missingMount(facts: PodFacts, part: VolumePart): Finding[] {
+  const { volume } = part;
+  const path = `${facts.place.path}/${mountPointOf(volume)}`;
+  const top = part.mounts.find(
+    ({ id, target }) =>
+      target === path && !part.mounts.some((each) => each.parentId === id && each.target === path),
+  );
+  const staging = top && facts.bareStagingOf(top);
+  if (staging !== undefined) {
+    const cause =
+      `The ${describePart(part)} is a bind of ${staging}, made while nothing was mounted there. ` +
+      "What the pod writes goes to the node's disk, not to the volume.";
+    const next =
+      'Stop the pods that use the volume, copy out what they have written, and have the driver ' +
+      'stage it again.';
+    return [{ kind: 'MissingMount', path, cause, next }];
+  }
+  // The kubelet starts no process of a pod before all its volumes are mounted.
+  const hasStarted = facts.processes.length > 0 && ['live', 'static'].includes(facts.pod.state);
+  const needsMount =
+    contentsOf(volume) === 'secret' ||
+    (volume.hasBareFiles === false &&
+      !volume.csiRecord?.isEphemeral &&
+      !UNMOUNTED_PLUGINS.test(volume.plugin));
+  if (!hasStarted || !needsMount || part.mounts.length > 0) return [];
+  const cause =
+    `The pod runs, but nothing is mounted for ${describePart(part)}. ` +
+    "A container that restarts gets a directory on the node's disk in its place.";
+  return [{ kind: 'MissingMount', path, cause, next: RECREATE }];
+}
+
+function missingRecord(facts: PodFacts, part: VolumePart): Finding[] {
+  const { volume, mounts, path } = part;
+  if (volume.plugin !== CSI || volume.isRaw || volume.csiRecord?.driver !== undefined) return [];
+  // One that only the table knows is hidden by another mount, or has just gone.
+  const isSeen = facts.directory.volumes.includes(volume);
+  if (!isSeen || !mounts.some((mount) => isExpected(facts, part, mount))) return [];
+  const cause =
+    `The ${describePart(part)} is mounted, but its vol_data.json is missing or damaged. ` +
+    "Without it the kubelet can't ask the driver to unmount it, so the pod can't end.";
+  const next =
+    "Write that file again, with the PersistentVolume's driverName and volumeHandle. Or once the " +
+    'pod has stopped, run `mountwarden sweep --apply --override-drivers` and restart the kubelet.';
+  return [{ kind: 'MissingCsiRecord', path, cause, next }];
+}
+
+function deletedSources(facts: PodFacts, part: Part): Finding[] {
+  // Each update of a configMap or secret deletes what its subPaths have bound, by design.
+  const isUpdated = ({ directory, plugin }: VolumePart['volume']): boolean =>
+    part.kind === 'subPaths' &&
+    directory === part.name &&
+    contentsOf({ directory, plugin }) !== 'kept' &&
+    !plugin.endsWith('/empty-dir');
+  if (facts.processes.length === 0 || facts.directory.volumes.some(isUpdated)) return [];
+  return part.mounts
+    .filter((mount) => mount.deleted && isExpected(facts, part, mount))
+    .map(({ target, root }) => ({
+      kind: 'DeletedSource',
+      path: target,
+      cause:
+        `${root} has been deleted or replaced since it was bound for ${describePart(part)}. ` +
+        "The pod doesn't see what is there now, and what it writes is refused or lost.",
+      next: RECREATE,
+    }));
+}
+
+export function lossesOf(facts: PodFacts, part: Part): Finding[] {
+  if (facts.pod.state === 'orphaned') return [];
+  const ofVolume =
+    part.kind === 'volume' ? [...missingMount(facts, part), ...missingRecord(facts, part)] : [];
+  return [...ofVolume, ...deletedSources(facts, part)];
+}
