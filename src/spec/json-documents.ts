@@ -1,10 +1,11 @@
+import type { Path } from './fields.js';
+import { afterSpace, endOfValue, jsonLocator } from './json-places.js';
 import { LIMITS } from './limits.js';
 
-/** A document's value, and the part of the file's text that it was read from. */
 export interface TextDocument {
   readonly value: unknown;
-  readonly start: number;
-  readonly end: number;
+  /** Where in the file's text the field at `path` is written, or else its nearest parent. */
+  readonly offsetOf: (path: Path) => number | undefined;
 }
 
 /**
@@ -35,10 +36,48 @@ export function readJsonDocuments(text: string): TextDocument[] | undefined {
       const value = parseOrUndefined(text.slice(start, at + 1));
       // JSON.parse silently keeps the last of two equal keys.
       if (value === undefined || countKeys(value) !== keys) return undefined;
-      documents.push({ value, start, end: at + 1 });
+      documents.push({ value, offsetOf: jsonLocator(text, start) });
     }
   }
   return depth === 0 ? documents : undefined;
+}
+
+/** Enough to hold an object, and little enough to parse at once. */
+const SAMPLE_LENGTH = 2 ** 16;
+
+/** A short text with a long one's first fault, if that lies from `from` to `to`, `shift` later. */
+interface Sample {
+  readonly text: string;
+  readonly from: number;
+  readonly to: number;
+  readonly shift: number;
+}
+
+/** For a large array or List that is not valid JSON: the place where its valid items end. */
+export function sampleOfBrokenJson(text: string): Sample | undefined {
+  const head = /^\s*(?:\{[^[#']*"items"\s*:\s*)?\[\s*/.exec(text.slice(0, SAMPLE_LENGTH))?.[0];
+  if (head === undefined || text.length <= SAMPLE_LENGTH) return undefined;
+  let lastValid = head.length;
+  for (let start = lastValid; ;) {
+    const end = endOfValue(text, start);
+    const item = text.slice(start, end);
+    if (readJsonDocuments(item)?.length !== 1) {
+      if (parseOrUndefined(item) === undefined) break;
+      // It may have a key twice.
+      return { text: `[${item}]`, from: 0, to: Infinity, shift: start - 1 };
+    }
+    lastValid = start;
+    if (text[end] !== ',') break;
+    start = afterSpace(text, end + 1);
+  }
+  const cut = lastValid + SAMPLE_LENGTH;
+  return {
+    text: head + text.slice(lastValid, cut),
+    from: head.length,
+    // A cut makes faults of its own, at the end.
+    to: cut < text.length ? head.length + SAMPLE_LENGTH / 2 : Infinity,
+    shift: lastValid - head.length,
+  };
 }
 
 function parseOrUndefined(json: string): unknown {

@@ -1,7 +1,7 @@
 import type { Document } from 'yaml';
 import { Collector, type Manifest, type Origin } from './collector.js';
 import { ManifestError } from './errors.js';
-import { readJsonDocuments, type TextDocument } from './json-documents.js';
+import { readJsonDocuments, sampleOfBrokenJson, type TextDocument } from './json-documents.js';
 import { LIMITS } from './limits.js';
 import { decodeText, lineAt } from './text-encoding.js';
 import { offsetOf, parseTrees, YamlFault } from './yaml-syntax.js';
@@ -41,31 +41,57 @@ export function checkFileSize(size: number, file: string): void {
 }
 
 function* readYamlDocuments(text: string): Generator<TextDocument> {
+  refuseBrokenJson(text);
   const reader = new ValueReader();
   for (const tree of parseTrees(text)) {
     // From the start of the line, so that the slice keeps its indentation.
     const start = text.lastIndexOf('\n', tree.range[0]) + 1;
-    yield { value: reader.read(tree), start, end: tree.range[2] };
+    const current: { tree?: Document.Parsed } = { tree };
+    yield { value: reader.read(tree), offsetOf: yamlLocator(text, start, tree.range[2], current) };
+    delete current.tree;
   }
 }
 
-/** Syntax trees are large and lines are rarely wanted, so the document is parsed again for them. */
-function originOf(file: string, text: string, { start, end }: TextDocument): Origin {
+/** Syntax trees are large, so one that is no longer `current` is parsed again if it is wanted. */
+function yamlLocator(
+  text: string,
+  start: number,
+  end: number,
+  current: { tree?: Document.Parsed },
+): TextDocument['offsetOf'] {
   let cached: WeakRef<Document.Parsed> | undefined;
-  let unreadable = false;
+  return (path) => {
+    if (current.tree) return offsetOf(current.tree, path);
+    const tree = cached?.deref() ?? firstTree(text.slice(start, end));
+    cached = tree && new WeakRef(tree);
+    return tree && start + offsetOf(tree, path);
+  };
+}
+
+function originOf(file: string, text: string, { offsetOf: locate }: TextDocument): Origin {
   return {
     file,
     lineOf(path) {
-      const tree = unreadable ? undefined : (cached?.deref() ?? firstTree(text.slice(start, end)));
-      unreadable = !tree;
-      if (!tree) return undefined;
-      cached = new WeakRef(tree);
-      return lineAt(text, start + offsetOf(tree, path));
+      const offset = locate(path);
+      return offset === undefined ? undefined : lineAt(text, offset);
     },
   };
 }
 
-/** Undefined for JSON that is past the YAML parser's limits. */
+/** Broken JSON may be valid YAML. Asking of a sample spares the parser a large List for one slip. */
+function refuseBrokenJson(text: string): void {
+  const sample = sampleOfBrokenJson(text);
+  if (!sample) return;
+  try {
+    for (const tree of parseTrees(sample.text)) new ValueReader().read(tree);
+  } catch (error) {
+    if (!(error instanceof YamlFault)) throw error;
+    if (error.offset < sample.from || error.offset > sample.to) return;
+    throw new YamlFault(error.offset + sample.shift, error.message);
+  }
+}
+
+/** Undefined for a document that can't be read apart from its file. */
 function firstTree(text: string): Document.Parsed | undefined {
   try {
     const [tree] = parseTrees(text);

@@ -1,7 +1,7 @@
 // Text to syntax trees. The library's messages quote the source, so only its error codes are used.
 import {
   Composer,
-  type CST,
+  CST,
   type Document,
   type ErrorCode,
   isMap,
@@ -62,21 +62,52 @@ const OPTIONS = {
   uniqueKeys: false,
 } as const;
 
+type ErrorSource = number | readonly [number, ...number[]] | { readonly offset: number };
+
 /** Yields one document at a time, so that only one tree is in memory. Throws `YamlFault`. */
 export function* parseTrees(text: string): Generator<Document.Parsed> {
-  for (const tree of new Composer(OPTIONS).compose(limitedTokens(text))) {
+  let fault: YamlFault | undefined;
+  const refuse = (offset: number, code: ErrorCode): never => {
+    const cause = CAUSES[code] ?? code.toLowerCase().replaceAll('_', ' ');
+    // The composer catches what is thrown, and reports it as another error.
+    throw (fault ??= syntaxFault(text, offset, cause));
+  };
+  // The composer's own handler would make an Error, with its stack, of each fault in a document.
+  const onError = (at: ErrorSource, code: ErrorCode, _text: string, isWarning?: boolean): void => {
+    if (!isWarning) refuse(typeof at === 'number' ? at : 'offset' in at ? at.offset : at[0], code);
+  };
+  const composer = new Composer(OPTIONS);
+  Object.assign(composer, { onError });
+  for (const tree of composer.compose(limitedTokens(text))) {
     const [error] = tree.errors;
-    if (error) {
-      const cause = CAUSES[error.code] ?? error.code.toLowerCase().replaceAll('_', ' ');
-      throw syntaxFault(text, error.pos[0], cause);
-    }
+    if (error) refuse(error.pos[0], error.code);
     yield tree;
+  }
+}
+
+const LARGE_DOCUMENT_TOKENS = 50_000;
+
+/** Before a large tree is built. The lexer alone keeps nothing, and is several times faster. */
+function refuseTooManyTokens(text: string): void {
+  let count = 0;
+  let offset = 0;
+  for (const lexeme of new Lexer().lex(text)) {
+    if ((lexeme === '---' || lexeme === '...') && text[offset - 1] === '\n') count = 0;
+    // These are markers, and stand for no text.
+    if (lexeme !== CST.SCALAR && lexeme !== CST.DOCUMENT && lexeme !== CST.FLOW_END) {
+      offset += lexeme.length;
+    }
+    if (++count > LIMITS.documentTokens) {
+      const cause = `one YAML document has over ${LIMITS.documentTokens} tokens. Split it, or use JSON`;
+      throw new YamlFault(offset, cause);
+    }
   }
 }
 
 function* limitedTokens(text: string): Generator<CST.Token> {
   const parser = new Parser();
   let count = 0;
+  let isCounted = false;
   for (const lexeme of new Lexer().lex(text)) {
     for (const token of parser.next(lexeme)) {
       if (token.type === 'document') count = 0;
@@ -90,9 +121,9 @@ function* limitedTokens(text: string): Generator<CST.Token> {
     if (parser.stack.length > LIMITS.nesting + 2) {
       throw new YamlFault(parser.offset, `is nested more than ${LIMITS.nesting} deep`);
     }
-    if (++count > LIMITS.documentTokens) {
-      const cause = `one YAML document has over ${LIMITS.documentTokens} tokens. Split it, or use JSON`;
-      throw new YamlFault(parser.offset, cause);
+    if (++count > LARGE_DOCUMENT_TOKENS && !isCounted) {
+      refuseTooManyTokens(text);
+      isCounted = true;
     }
   }
   yield* parser.end();

@@ -1,6 +1,7 @@
 import { readFileSync } from 'node:fs';
 import { inspect, isDeepStrictEqual } from 'node:util';
 import t from 'tap';
+import { Lexer, Parser } from 'yaml';
 import { validateObjects } from '../../dist/spec/validate.js';
 import { parse, refusal } from './helpers.js';
 
@@ -105,6 +106,44 @@ await t.test('a problem has its file, line, field and cause', async (t) => {
     ['No resources found.', 'in.yaml:1: must be a Kubernetes object, not a string'],
   ];
   for (const [text, expected] of cases) t.match(refused(text).message, expected, expected);
+});
+
+await t.test('one slip in a large JSON List is placed with no tree of the whole', async (t) => {
+  const items = Array.from({ length: 1500 }, (_, at) => ({
+    kind: 'Pod',
+    metadata: { name: `p${at}`, annotations: { text: '"],{\\' } },
+    spec: { volumes: [] },
+  }));
+  const whole = JSON.stringify({ kind: 'List', items }, null, 2);
+  const slipped = (text) => whole.replace('"name": "p700",', text);
+  const line = whole.slice(0, whole.indexOf('"p700"')).split('\n').length;
+
+  const lengths = t.capture(Lexer.prototype, 'lex', Lexer.prototype.lex);
+  const cases = [
+    ['"name": "p700", "lables": {},', line, 'did you mean "labels"?'],
+    ['"name": "p700", "name": "b",', line, 'appears twice'],
+    ['"name": "p1",', line - 3, 'is defined twice: also at in.yaml:16'],
+    ['"name": "p700"', line + 1, 'comma'],
+  ];
+  for (const [text, at, cause] of cases) {
+    t.match(refused(slipped(text)).problems, [{ line: at, cause }], text);
+  }
+  t.match(refused(whole.slice(0, -20)).message, 'invalid YAML or JSON');
+  const longest = Math.max(...lengths().map(({ args: [text] }) => text.length));
+  t.ok(longest < whole.length / 4, `the YAML parser saw ${longest} of ${whole.length}`);
+  t.equal(parse(slipped("name: 'p700', # YAML")).objects.length, 1500, 'valid YAML stays valid');
+});
+
+await t.test('a YAML document past the limit gets no tree', async (t) => {
+  const { next } = Parser.prototype;
+  let parsed = 0;
+  Parser.prototype.next = function (lexeme) {
+    parsed++;
+    return next.call(this, lexeme);
+  };
+  t.teardown(() => (Parser.prototype.next = next));
+  t.match(refused(`a: [${','.repeat(2e6)}]`).message, 'over 2000000 tokens');
+  t.ok(parsed < 1e5, `${parsed} tokens were parsed`);
 });
 
 await t.test('only an empty list means no pods', async (t) => {
