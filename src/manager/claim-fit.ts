@@ -27,6 +27,10 @@ export function misfitOf(
   if (spec.storageClassName !== (wanted.storageClassName ?? '')) {
     return spec.storageClassName ? `has the class ${spec.storageClassName}` : 'has no class';
   }
+  const { volumeAttributesClassName: attributesClass = '' } = spec;
+  if (attributesClass !== (wanted.volumeAttributesClassName ?? '')) {
+    return `has ${attributesClass ? 'another' : 'no'} volumeAttributesClassName`;
+  }
   if (spec.volumeMode !== wanted.volumeMode) return `has the volumeMode ${spec.volumeMode}`;
   const { storage } = spec.capacity;
   if (storage > 0 && storage < wanted.resources.requests.storage) return 'is too small';

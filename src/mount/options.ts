@@ -64,7 +64,7 @@ const USERSPACE_ONLY =
   /^(?:defaults|(?:no)?auto|nofail|_netdev|no(?:users?|owner|group)|loop|[xX]-.*|(?:comment|loop|u?helper)=.*)$/s;
 
 /** A comma between double quotes, as in an SELinux context, doesn't end an option. */
-function splitOptions(options: readonly string[]): string[] {
+export function splitOptions(options: readonly string[]): string[] {
   return options.flatMap((option) => option.match(/(?:"[^"]*"|[^,])+/g) ?? []);
 }
 

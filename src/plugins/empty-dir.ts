@@ -1,7 +1,7 @@
 import { totalmem } from 'node:os';
 import { hasCode } from '../mount/errors.js';
 import { change, list, usage } from '../mount/steps.js';
-import type { Container, EmptyDirSource, Pod } from '../spec/objects.js';
+import type { Container, EmptyDirSource, Pod, PodSpec } from '../spec/objects.js';
 import { waiting } from '../spec/volume-error.js';
 import { ensureTmpfs, refuseIfLost } from '../volume/ensure-mount.js';
 import { applyFsGroup } from '../volume/fs-group.js';
@@ -10,11 +10,24 @@ import { contentsOf, type VolumeSite } from '../volume/volume-site.js';
 
 const MACHINE_MEMORY = totalmem();
 
-/** Infinity unless every container has a limit. Init containers run one at a time. */
-function memoryLimitOf({ spec }: Pod): number {
+/** The most that the containers can use at once. Infinity unless every one has a limit. */
+function peakOfContainers({ containers, initContainers }: PodSpec): number {
   const limitOf = ({ resources }: Container): number => resources.limits['memory'] || Infinity;
-  const together = spec.containers.reduce((sum, container) => sum + limitOf(container), 0);
-  return Math.max(together, ...spec.initContainers.map(limitOf)) || Infinity;
+  let sidecars = 0;
+  let peak = 0;
+  // Init containers run one at a time, beside the sidecars that have started before them.
+  for (const container of initContainers) {
+    peak = Math.max(peak, sidecars + limitOf(container));
+    if (container.restartPolicy === 'Always') sidecars += limitOf(container);
+  }
+  const running = containers.reduce((sum, container) => sum + limitOf(container), sidecars);
+  return Math.max(peak, running) || Infinity;
+}
+
+/** What the kubelet gives the pod's cgroup. */
+function memoryLimitOf({ spec }: Pod): number {
+  const limit = spec.resources?.limits['memory'] || peakOfContainers(spec);
+  return limit + (spec.overhead?.['memory'] ?? 0);
 }
 
 async function setUpInMemory(site: VolumeSite, sizeBytes: number | undefined): Promise<void> {

@@ -111,14 +111,14 @@ export class Collector {
 
   #parse(kind: Kind, document: Mapping, source: Source): void {
     const result = tryParse(SCHEMAS[kind], document);
-    if (result.success) {
+    if ('data' in result) {
       this.#keep(result.data, document, source);
       return;
     }
     const object = labelOf(kind, document.metadata);
     // With no name and no line, only its position says which object is meant.
     const position = object === kind && !source.origin.lineOf ? source.path : [];
-    for (const issue of result.error.issues) {
+    for (const issue of result.issues) {
       const hidden = issue.code === 'custom' && issue.params?.hideKey === true;
       this.addProblem({
         ...placeOf(below(source, ...issue.path)),

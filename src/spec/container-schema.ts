@@ -1,9 +1,11 @@
 import * as z from 'zod';
 import { envFieldRef, isExposedResource, resourceFieldRef } from './downward-schema.js';
 import {
+  anyText,
   choice,
   exactlyOne,
   flag,
+  hasEnoughProblems,
   isMapping,
   list,
   mapping,
@@ -67,17 +69,19 @@ const envFromSource = mapping({
 
 const environment = z.object({ env: list(envVar), envFrom: list(envFromSource) });
 
-const resourceList = z
-  .transform((input, context): ResourceList => {
-    if (!isMapping(input)) return refuse(context, [], wrongType('object', input));
-    const amounts: Record<string, number> = {};
-    for (const [name, amount] of Object.entries(input)) {
-      if (amount === null || amount === undefined || !isExposedResource(name)) continue;
-      amounts[name] = readQuantity(amount, name === 'cpu' ? 'milli' : 'whole', context, [name]);
-    }
-    return amounts;
-  })
-  .default(() => NO_ENTRIES);
+export const resourceAmounts = z.transform((input, context): ResourceList => {
+  if (!isMapping(input)) return refuse(context, [], wrongType('object', input));
+  const amounts: Record<string, number> = {};
+  for (const name of Object.keys(input)) {
+    const amount = input[name];
+    if (hasEnoughProblems(context)) break;
+    if (amount === null || amount === undefined || !isExposedResource(name)) continue;
+    amounts[name] = readQuantity(amount, name === 'cpu' ? 'milli' : 'whole', context, [name]);
+  }
+  return amounts;
+});
+
+export const resourceList = resourceAmounts.default(() => NO_ENTRIES);
 
 const NO_RESOURCES = Object.freeze({ limits: NO_ENTRIES, requests: NO_ENTRIES });
 
@@ -95,12 +99,17 @@ export const container = mapping(
     env: z.unknown().optional(),
     envFrom: z.unknown().optional(),
     resources,
+    restartPolicy: anyText,
     securityContext: mapping(
       { runAsUser: userOrGroupId },
       { open: true, misplaced: { fsGroup: POD_CONTEXT, fsGroupChangePolicy: POD_CONTEXT } },
     ).default(() => NO_ENTRIES),
   },
-  { open: true, misplaced: { volumes: "the pod's spec", initContainers: "the pod's spec" } },
+  {
+    open: true,
+    lenient: ['restartPolicy'],
+    misplaced: { volumes: "the pod's spec", initContainers: "the pod's spec" },
+  },
 ).transform((parsed, context): Container => {
   // The environment is often the bulk of a pod, and may hold passwords: keep it only if needed.
   const needed = parsed.volumeMounts.some((mount) => mount.subPathExpr !== undefined);

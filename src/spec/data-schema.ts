@@ -1,6 +1,13 @@
 // Secrets and ConfigMaps. Their annotations are dropped: `kubectl apply` copies the values there.
 import * as z from 'zod';
-import { type Context, isMapping, mapping, refuse, wrongType } from './fields.js';
+import {
+  type Context,
+  hasEnoughProblems,
+  isMapping,
+  mapping,
+  refuse,
+  wrongType,
+} from './fields.js';
 import { LIMITS } from './limits.js';
 import { dataKeyFault, METADATA_OPTIONS, namespace, objectName } from './names.js';
 import type { ConfigMap, Secret } from './objects.js';
@@ -23,7 +30,9 @@ function entries(decode: (text: string) => Uint8Array | undefined, plainField = 
     .transform((input, context): Data => {
       if (!isMapping(input)) return refuse(context, [], wrongType('object', input));
       const data = new Map<string, Uint8Array>();
-      for (const [key, given] of Object.entries(input)) {
+      for (const key of Object.keys(input)) {
+        const given = input[key];
+        if (hasEnoughProblems(context)) break;
         if (given === undefined) continue;
         const text = given ?? '';
         const keyFault = dataKeyFault(key);
@@ -85,6 +94,7 @@ export const configMap = mapping(
   { ignored: ['apiVersion', 'immutable'] },
 ).transform(({ binaryData, ...given }, context): ConfigMap => {
   for (const key of binaryData.keys()) {
+    if (hasEnoughProblems(context)) break;
     if (given.data.has(key)) refuse(context, ['binaryData', key], 'is also a key of data');
   }
   return { ...given, data: merge(given.data, binaryData, context) };

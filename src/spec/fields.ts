@@ -1,6 +1,7 @@
 // Schema builders that read fields as the Kubernetes API server does. No message made here quotes
 // a value, since any value might be a secret.
 import * as z from 'zod';
+import { LIMITS } from './limits.js';
 import { parseQuantity } from './quantity.js';
 import { suggest } from './suggest.js';
 
@@ -24,6 +25,10 @@ export function refuse(context: Context, path: Path, message: string, hideKey = 
   });
   return z.NEVER;
 }
+
+/** Every loop over input ends on this, so that refusing costs no more than accepting. */
+export const hasEnoughProblems = (context: Context): boolean =>
+  context.issues.length > LIMITS.reportedProblems;
 
 const TYPE_NAMES: Readonly<Record<string, string>> = {
   object: 'a mapping',
@@ -53,13 +58,34 @@ const describeIssue: z.core.$ZodErrorMap = (issue) => {
   return `must be one of ${choices.join(', ')}${meant ? `; did you mean "${meant}"?` : ''}`;
 };
 
-/** zod copies its options on every call, which is slow, so only a failed parse is given them. */
+const SYNCHRONOUSLY = { async: false };
+
+/** One pass, with no error object. `safeParse` makes one at each level, and copies its options. */
+function run(schema: z.ZodType, input: unknown): Context {
+  return schema._zod.run({ value: input, issues: [] }, SYNCHRONOUSLY) as Context;
+}
+
 export function tryParse<Output>(
   schema: z.ZodType<Output>,
   input: unknown,
-): z.ZodSafeParseResult<Output> {
-  const result = schema.safeParse(input);
-  return result.success ? result : schema.safeParse(input, { error: describeIssue });
+): { data: Output } | { issues: z.core.$ZodIssue[] } {
+  const { value, issues } = run(schema, input);
+  if (issues.length === 0) return { data: value as Output };
+  const options = { error: describeIssue };
+  return { issues: issues.map((issue) => z.core.util.finalizeIssue(issue, options, z.config())) };
+}
+
+/** Runs `schema` from inside a transform, on its input or on the item at `index`. */
+export function parseWithin<Output>(
+  schema: z.ZodType<Output>,
+  input: unknown,
+  context: Context,
+  index?: number,
+): Output {
+  const { value, issues } = run(schema, input);
+  if (issues.length === 0) return value as Output;
+  context.issues.push(...(index === undefined ? issues : z.core.util.prefixIssues(index, issues)));
+  return z.NEVER;
 }
 
 const blankable = new WeakSet<z.core.$ZodType>();
@@ -75,6 +101,8 @@ interface MappingOptions {
   readonly open?: boolean;
   /** Real fields that have no bearing on volumes. */
   readonly ignored?: readonly string[];
+  /** Fields of an open mapping whose near misses pass, since a stored manifest may have one. */
+  readonly lenient?: readonly string[];
   /** Fields that a slip of indentation brings here, with where they belong. */
   readonly misplaced?: Readonly<Record<string, string>>;
   /** An unknown field here may be a stray piece of a secret, so it is not named. */
@@ -85,9 +113,9 @@ const REMEMBERED_FIELDS = 256;
 
 /** A mapping with the given fields. A null field is an absent one. */
 export function mapping<Shape extends z.ZodRawShape>(shape: Shape, options: MappingOptions = {}) {
-  const { open = false, ignored = [], misplaced = {}, secret = false } = options;
+  const { open = false, ignored = [], lenient = [], misplaced = {}, secret = false } = options;
   const schemas = new Map(Object.entries(shape));
-  const known = [...schemas.keys(), ...ignored];
+  const known = [...schemas.keys(), ...ignored].filter((key) => !lenient.includes(key));
   // Pods repeat the same unread fields, and looking for near misses is the slow part.
   const harmless = new Set(ignored);
 
@@ -110,6 +138,7 @@ export function mapping<Shape extends z.ZodRawShape>(shape: Shape, options: Mapp
     if (!isMapping(input)) return refuse(context, [], wrongType('object', input));
     const given: Record<string, unknown> = {};
     for (const key of Object.keys(input)) {
+      if (hasEnoughProblems(context)) break;
       const value = input[key];
       if (value === undefined) continue;
       const schema = schemas.get(key);
@@ -124,9 +153,20 @@ export function mapping<Shape extends z.ZodRawShape>(shape: Shape, options: Mapp
 export const NO_ITEMS: readonly never[] = Object.freeze([]);
 export const NO_ENTRIES: Readonly<Record<string, never>> = Object.freeze({});
 
-export function list<Item extends z.ZodType>(item: Item) {
-  const items: z.ZodType<readonly z.output<Item>[]> = z.array(item);
-  return items.default(() => NO_ITEMS);
+export function list<Item>(item: z.ZodType<Item>) {
+  return z
+    .transform((input, context): readonly Item[] => {
+      if (!Array.isArray(input)) return refuse(context, [], wrongType('array', input));
+      // Of its final size, since an array that has grown keeps room for more.
+      const items = Array<Item>(input.length);
+      for (let at = 0; at < input.length && !hasEnoughProblems(context); at++) {
+        items[at] = parseWithin(item, input[at], context, at);
+      }
+      // What follows must not look at items that were refused.
+      if (context.issues.length > 0) context.aborted = true;
+      return items.length === 0 ? NO_ITEMS : items;
+    })
+    .default(() => NO_ITEMS);
 }
 
 export function choice<const Values extends readonly [string, ...string[]]>(...values: Values) {
@@ -154,6 +194,8 @@ export function wholeNumber(min: number, max: number, hint = '') {
 
 export const flag = z.boolean().default(false);
 export const textOrBlank = z.string().default('');
+/** For a field that a stored manifest may have with any value. */
+export const anyText = blankIsAbsent(z.string().catch('').optional());
 export const userOrGroupId = wholeNumber(0, 2 ** 31 - 1).optional();
 
 export function readQuantity(
@@ -211,16 +253,4 @@ export function withOneSource<Common extends z.ZodRawShape, Sources extends z.Zo
     if (!type && !fallback) return refuse(context, [], `needs one of ${supported.join(', ')}`);
     return type && lacked.includes(type) ? { ...parsed, unsupported: type } : parsed;
   });
-}
-
-/** Runs `schema` from inside a transform that has to see the input first. */
-export function parseWithin<Output>(
-  schema: z.ZodType<Output>,
-  input: unknown,
-  context: Context,
-): Output {
-  const result = tryParse(schema, input);
-  if (result.success) return result.data;
-  for (const issue of result.error.issues) refuse(context, issue.path, issue.message);
-  return z.NEVER;
 }

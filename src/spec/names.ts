@@ -4,6 +4,7 @@ import * as z from 'zod';
 import {
   blankIsAbsent,
   checkedString,
+  hasEnoughProblems,
   isMapping,
   NO_ENTRIES,
   refuse,
@@ -115,7 +116,9 @@ function stringMap(entryFault: (key: string, value: string) => string | undefine
     .transform((input, context): StringMap => {
       if (!isMapping(input)) return refuse(context, [], wrongType('object', input));
       const entries: [string, string][] = [];
-      for (const [key, given] of Object.entries(input)) {
+      for (const key of Object.keys(input)) {
+        const given = input[key];
+        if (hasEnoughProblems(context)) break;
         if (given === undefined) continue;
         const value = given ?? '';
         const fault =

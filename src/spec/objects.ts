@@ -66,6 +66,10 @@ export interface PodSpec {
   readonly securityContext: PodSecurityContext;
   readonly serviceAccountName: string;
   readonly nodeName?: string;
+  /** @internal For the pod as a whole. Null if they can't be read. */
+  readonly resources?: { readonly limits: ResourceList } | null;
+  /** @internal Null if it can't be read. */
+  readonly overhead?: ResourceList | null;
 }
 
 export interface PodSecurityContext {
@@ -84,6 +88,8 @@ export interface Container {
   /** A request that is not given equals its limit. */
   readonly resources: { readonly limits: ResourceList; readonly requests: ResourceList };
   readonly securityContext: { readonly runAsUser?: number };
+  /** @internal `Always` makes an init container a sidecar. */
+  readonly restartPolicy?: string;
 }
 
 /** Whole numbers: millicores for `cpu`, bytes for `memory`, `ephemeral-storage`, `hugepages-*`. */
@@ -318,8 +324,12 @@ export interface PersistentVolumeSpec {
   readonly capacity: { readonly storage: number };
   /** `['ReadWriteOnce']` when not given. */
   readonly accessModes: readonly AccessMode[];
+  /** The beta annotation's, if there is one. */
   readonly storageClassName: string;
+  /** @internal */
+  readonly volumeAttributesClassName?: string;
   readonly claimRef?: NamespacedName;
+  /** The beta annotation's, if there is one and the source is not `csi`. */
   readonly mountOptions: readonly string[];
   readonly volumeMode: VolumeMode;
   readonly hostPath?: HostPathSource;
@@ -358,6 +368,8 @@ export interface PersistentVolumeClaimSpec {
   readonly resources: { readonly requests: { readonly storage: number } };
   /** Absent is not the same as `''`, which asks for a volume with no class. */
   readonly storageClassName?: string;
+  /** @internal */
+  readonly volumeAttributesClassName?: string;
   readonly volumeName?: string;
   readonly volumeMode: VolumeMode;
   readonly selector?: LabelSelector;

@@ -1,10 +1,11 @@
 import { createHash } from 'node:crypto';
 import * as z from 'zod';
-import { container } from './container-schema.js';
+import { container, resourceAmounts, resourceList } from './container-schema.js';
 import {
   blankIsAbsent,
   choice,
   type Context,
+  hasEnoughProblems,
   list,
   mapping,
   type Path,
@@ -59,9 +60,13 @@ const spec = mapping(
     serviceAccountName: optionalName,
     serviceAccount: optionalName,
     nodeName: optionalName,
+    // A stored manifest may have anything here, so a fault gives a warning and no refusal.
+    resources: mapping({ limits: resourceList }, { open: true }).nullable().catch(null).optional(),
+    overhead: resourceAmounts.nullable().catch(null).optional(),
   },
   {
     open: true,
+    lenient: ['resources', 'overhead'],
     misplaced: {
       volumeMounts: 'a container',
       volumeDevices: 'a container',
@@ -85,6 +90,7 @@ export const pod: z.ZodType<Pod> = mapping(
 function checkReferences(podSpec: PodSpec, context: Context): void {
   const volumes = new Map<string, Volume>();
   podSpec.volumes.forEach((each, index) => {
+    if (hasEnoughProblems(context)) return;
     if (volumes.has(each.name)) {
       refuse(context, ['volumes', index, 'name'], `another volume is named "${each.name}"`);
     }
@@ -94,13 +100,12 @@ function checkReferences(podSpec: PodSpec, context: Context): void {
   const names = new Set<string>();
   for (const group of ['containers', 'initContainers', 'ephemeralContainers'] as const) {
     podSpec[group].forEach((each, index) => {
+      if (hasEnoughProblems(context)) return;
       if (names.has(each.name)) {
         refuse(context, [group, index, 'name'], `another container is named "${each.name}"`);
       }
       names.add(each.name);
-      checkVolumeUses(each, volumes, (path, cause) => {
-        refuse(context, [group, index, ...path], cause);
-      });
+      checkVolumeUses(each, volumes, context, [group, index]);
     });
   }
 }
@@ -108,8 +113,10 @@ function checkReferences(podSpec: PodSpec, context: Context): void {
 function checkVolumeUses(
   { volumeMounts, volumeDevices }: Container,
   volumes: ReadonlyMap<string, Volume>,
-  report: (path: Path, cause: string) => void,
+  context: Context,
+  containerPath: Path,
 ): void {
+  const report = (path: Path, cause: string) => refuse(context, [...containerPath, ...path], cause);
   const targets = new Set<string>();
   const checkUse = (at: Path, name: string, targetField: string, target: string): void => {
     if (!volumes.has(name)) {
@@ -124,15 +131,19 @@ function checkVolumeUses(
   };
 
   volumeMounts.forEach(({ name, mountPath }, index) => {
-    checkUse(['volumeMounts', index], name, 'mountPath', mountPath);
+    if (!hasEnoughProblems(context))
+      checkUse(['volumeMounts', index], name, 'mountPath', mountPath);
   });
+  if (volumeDevices.length === 0) return;
+  const mounted = new Set(volumeMounts.map(({ name }) => name));
   volumeDevices.forEach(({ name, devicePath }, index) => {
+    if (hasEnoughProblems(context)) return;
     const at = ['volumeDevices', index];
     checkUse(at, name, 'devicePath', devicePath);
     const used = volumes.get(name);
     if (used && !used.persistentVolumeClaim && used.unsupported !== 'ephemeral') {
       report([...at, 'name'], `"${name}" must be a persistentVolumeClaim to be used as a device`);
-    } else if (volumeMounts.some((mount) => mount.name === name)) {
+    } else if (mounted.has(name)) {
       report([...at, 'name'], `"${name}" is also in this container's volumeMounts`);
     }
   });

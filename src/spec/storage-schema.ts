@@ -1,6 +1,17 @@
 // PersistentVolumes and their claims.
 import * as z from 'zod';
-import { blankIsAbsent, byteSize, choice, flag, list, mapping, withOneSource } from './fields.js';
+import { splitOptions } from '../mount/options.js';
+import {
+  anyText,
+  blankIsAbsent,
+  byteSize,
+  choice,
+  flag,
+  isMapping,
+  list,
+  mapping,
+  withOneSource,
+} from './fields.js';
 import {
   absolutePath,
   annotations,
@@ -15,6 +26,10 @@ import {
 } from './names.js';
 import type { PersistentVolume, PersistentVolumeClaim } from './objects.js';
 import { awsElasticBlockStore, cinder, hostPath, LACKED_TYPES } from './volume-schema.js';
+
+// Kubernetes prefers these to the fields that replaced them.
+const CLASS_ANNOTATION = 'volume.beta.kubernetes.io/storage-class';
+export const OPTIONS_ANNOTATION = 'volume.beta.kubernetes.io/mount-options';
 
 const accessModes = list(
   z.enum(['ReadWriteOnce', 'ReadOnlyMany', 'ReadWriteMany', 'ReadWriteOncePod']),
@@ -53,6 +68,7 @@ const volumeSpec = withOneSource(
       modes.length > 0 ? modes : ['ReadWriteOnce'],
     ),
     storageClassName: blankIsAbsent(objectName.default('')),
+    volumeAttributesClassName: anyText,
     claimRef: mapping(namespacedName, { open: true }).optional(),
     mountOptions: list(nonEmptyText),
     volumeMode,
@@ -66,9 +82,19 @@ const volumeSpec = withOneSource(
   },
   {
     lacked: LACKED_TYPES,
-    ignored: ['nodeAffinity', 'persistentVolumeReclaimPolicy', 'volumeAttributesClassName'],
+    ignored: ['nodeAffinity', 'persistentVolumeReclaimPolicy'],
   },
 );
+
+function mountOptionsOf({ metadata, spec }: PersistentVolume): readonly string[] {
+  const annotated = metadata.annotations[OPTIONS_ANNOTATION];
+  // The kubelet gives a CSI driver only the field.
+  if (annotated === undefined || spec.csi) return spec.mountOptions;
+  const options = splitOptions([annotated]).map((option) => option.trim());
+  // An annotation must not permit a write or a format that the field forbids.
+  if (splitOptions(spec.mountOptions).includes('ro')) options.push('ro');
+  return options.filter(Boolean);
+}
 
 export const persistentVolume: z.ZodType<PersistentVolume> = mapping(
   {
@@ -77,7 +103,11 @@ export const persistentVolume: z.ZodType<PersistentVolume> = mapping(
     spec: volumeSpec,
   },
   TOP_LEVEL,
-);
+).transform((given): PersistentVolume => {
+  const { metadata, spec } = given;
+  const storageClassName = metadata.annotations[CLASS_ANNOTATION] ?? spec.storageClassName;
+  return { ...given, spec: { ...spec, storageClassName, mountOptions: mountOptionsOf(given) } };
+});
 
 const requirement = mapping({
   key: nonEmptyText,
@@ -93,18 +123,26 @@ const claimSpec = mapping(
     accessModes,
     resources: mapping({ requests: storage }, { ignored: ['limits', 'claims'] }).prefault({}),
     storageClassName: z.string().optional(),
+    volumeAttributesClassName: anyText,
     volumeName: blankIsAbsent(objectName.optional()),
     volumeMode,
     selector: mapping({ matchLabels: labels, matchExpressions: list(requirement) }).optional(),
   },
-  { ignored: ['dataSource', 'dataSourceRef', 'volumeAttributesClassName'] },
+  { ignored: ['dataSource', 'dataSourceRef'] },
 );
 
 export const persistentVolumeClaim: z.ZodType<PersistentVolumeClaim> = mapping(
   {
     kind: z.literal('PersistentVolumeClaim'),
-    metadata: mapping(namespacedName, METADATA_OPTIONS),
+    metadata: mapping(
+      { ...namespacedName, annotations: z.unknown().optional() },
+      { ...METADATA_OPTIONS, lenient: ['annotations'] },
+    ),
     spec: claimSpec,
   },
   TOP_LEVEL,
-);
+).transform(({ kind, metadata: { annotations: given, ...metadata }, spec }) => {
+  const annotated = isMapping(given) ? given[CLASS_ANNOTATION] : undefined;
+  if (typeof annotated !== 'string' && annotated !== null) return { kind, metadata, spec };
+  return { kind, metadata, spec: { ...spec, storageClassName: annotated ?? '' } };
+});

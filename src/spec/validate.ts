@@ -1,7 +1,7 @@
 import * as z from 'zod';
 import { Collector, formatPath, type Origin } from './collector.js';
 import { ManifestError } from './errors.js';
-import { mapping, refuse, tryParse } from './fields.js';
+import { list, mapping, refuse, tryParse } from './fields.js';
 import { isKind, suggestKind } from './kinds.js';
 import { namespace, objectName } from './names.js';
 import { KINDS, type KubeObject, type ObjectRef } from './objects.js';
@@ -29,7 +29,7 @@ const kind = z.string().transform((word, context) => {
   return refuse(context, [], `must be one of ${KINDS.join(', ')}${hint}`);
 });
 
-const refs = z.array(
+const refs = list(
   mapping({ kind, name: objectName, namespace }, { open: true }).transform((ref): ObjectRef =>
     ref.kind === 'PersistentVolume' ? { kind: ref.kind, name: ref.name } : ref,
   ),
@@ -38,8 +38,8 @@ const refs = z.array(
 /** Validates one `{ kind, name, namespace? }` or an array of them, and fills in the namespace. */
 export function validateRefs(input: unknown): ObjectRef[] {
   const result = tryParse(refs, Array.isArray(input) ? input : [input]);
-  if (result.success) return result.data;
+  if ('data' in result) return [...result.data];
   throw new ManifestError(
-    result.error.issues.map(({ path, message }) => ({ field: formatPath(path), cause: message })),
+    result.issues.map(({ path, message }) => ({ field: formatPath(path), cause: message })),
   );
 }

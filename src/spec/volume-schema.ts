@@ -8,6 +8,7 @@ import {
   type Context,
   exactlyOne,
   flag,
+  hasEnoughProblems,
   list,
   mapping,
   type Path,
@@ -156,7 +157,7 @@ export const volume = withOneSource({ name: dnsLabel }, sources, {
 });
 
 /** Each file that the volume's manifest names, with the field that names it. */
-function namedFiles(source: Volume): [string, Path][] {
+export function namedFiles(source: Volume): [string, Path][] {
   const files: [string, Path][] = [];
   const addItems = (owner: Volume | Projection, at: Path): void => {
     for (const type of ['secret', 'configMap', 'downwardAPI'] as const) {
@@ -177,17 +178,14 @@ function namedFiles(source: Volume): [string, Path][] {
 
 function checkFilePaths(source: Volume, context: Context): void {
   const files = namedFiles(source);
-  const paths = new Set<string>();
-  for (const [path, field] of files) {
-    if (paths.has(path)) refuse(context, field, `${JSON.stringify(path)} is used twice`);
-    paths.add(path);
-  }
+  const paths = new Set(files.map(([path]) => path));
+  // Most parents are ruled out by their length, without being cut out and hashed.
+  const lengths = new Set(files.map(([path]) => path.length));
   for (const [path, field] of files) {
     for (let end = path.indexOf('/'); end >= 0; end = path.indexOf('/', end + 1)) {
-      const parent = path.slice(0, end);
-      if (paths.has(parent)) {
-        refuse(context, field, `lies under ${JSON.stringify(parent)}, which is a file`);
-      }
+      if (!lengths.has(end) || !paths.has(path.slice(0, end))) continue;
+      refuse(context, field, `lies under ${JSON.stringify(path.slice(0, end))}, which is a file`);
+      if (hasEnoughProblems(context)) return;
     }
   }
 }

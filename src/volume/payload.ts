@@ -25,6 +25,9 @@ export interface Payload {
 
 const DEFAULT_FILE_MODE = 0o644;
 
+/** What PATH_MAX leaves after its NUL, and a generation's name of up to 32 bytes with its slash. */
+const MAX_PATH_BYTES = 4096 - 1 - 33;
+
 function invalid(path: unknown, fault: string): VolumeError {
   const message = `the file ${JSON.stringify(path)} ${fault}`;
   return new VolumeError('InvalidFile', message, { permanent: true });
@@ -40,6 +43,9 @@ function checkedPath({ path, content, mode = 0, uid = 0 }: VolumeFile): string {
   const normal = posix.normalize(path).replace(/\/$/, '');
   if (normal === '.') throw invalid(path, 'must have a name');
   if (normal.startsWith('..')) throw invalid(path, 'must not start with ".."');
+  if (Buffer.byteLength(normal) > MAX_PATH_BYTES) {
+    throw invalid(`${path.slice(0, 60)}…`, `must have a path of at most ${MAX_PATH_BYTES} bytes`);
+  }
   if (typeof content !== 'string' && !(content instanceof Uint8Array)) {
     throw invalid(path, 'must have a string or a Uint8Array as its content');
   }

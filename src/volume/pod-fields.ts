@@ -53,10 +53,11 @@ export function fieldOf({ metadata, spec }: Pod, { fieldPath }: FieldRef): strin
   throw failure('UnknownField', `the pod's ${fieldPath} is not known here`);
 }
 
-/** A container with no limit may use the whole machine. */
-function machineLimit(resource: string): number {
-  if (resource === 'cpu') return cpus().length * 1000;
-  return resource === 'memory' ? totalmem() : 0;
+/** A container with no limit may use all that its pod may, or else the whole machine. */
+function outerLimit({ spec }: Pod, resource: string): number {
+  const ofPod = spec.resources?.limits[resource];
+  if (resource === 'cpu') return ofPod || cpus().length * 1000;
+  return resource === 'memory' ? ofPod || totalmem() : 0;
 }
 
 export function resourceOf(pod: Pod, ref: ResourceFieldRef, own?: Container): string {
@@ -69,7 +70,7 @@ export function resourceOf(pod: Pod, ref: ResourceFieldRef, own?: Container): st
   const { limits, requests } = container.resources;
   const resource = ref.resource.slice(ref.resource.indexOf('.') + 1);
   const amount = ref.resource.startsWith('limits.')
-    ? limits[resource] || machineLimit(resource)
+    ? limits[resource] || outerLimit(pod, resource)
     : (requests[resource] ?? 0);
   return String(Math.ceil(amount / ref.divisor));
 }

@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import t from 'tap';
 import { ManifestError } from '../../dist/spec/errors.js';
-import { validateObjects } from '../../dist/spec/validate.js';
+import { validateObjects, validateRefs } from '../../dist/spec/validate.js';
 import { podWith, refusal } from './helpers.js';
 
 const named = (kind, rest) => ({ kind, metadata: { name: 'a' }, ...rest });
@@ -89,11 +89,6 @@ await refuses('values', [
   [named('PersistentVolume', { spec: {} }), 'spec: needs one of hostPath'],
 ]);
 
-const projected = [
-  { secret: { name: 's', items: items('t') } },
-  { serviceAccountToken: { path: 't' } },
-];
-
 await refuses('contradictions', [
   [podWith({ volumes: [{ name: 'v' }, { name: 'v' }] }), 'another volume is named "v"'],
   [podWith({ containers: [{ name: 'c' }], initContainers: [{ name: 'c' }] }), 'another container'],
@@ -102,9 +97,7 @@ await refuses('contradictions', [
   [mount({ subPath: 'a', subPathExpr: 'b' }), "can't be used together"],
   [mount({ recursiveReadOnly: 'Enabled' }), 'needs readOnly: true'],
   [container({ volumeDevices: [{ name: 'data', devicePath: '/d' }] }), 'persistentVolumeClaim'],
-  [files('a', './a'), 'items[1].path: "a" is used twice'],
   [files('a/b', 'a'), 'lies under "a", which is a file'],
-  [volume({ projected: { sources: projected } }), 'serviceAccountToken.path: "t" is used twice'],
   [named('ConfigMap', { data: { k: '' }, binaryData: { k: '' } }), 'is also a key of data'],
   [[podWith({}), podWith({}, { namespace: 'default' })], 'is defined twice: also at [0]'],
   [[podWith({}, { uid: 'u' }), podWith({}, { name: 'b', uid: 'u' })], 'uid of Pod default/web'],
@@ -120,6 +113,37 @@ await t.test('a report is bounded', async (t) => {
   t.match(refusal(() => validateObjects(cycle)).message, 'nested more than 100 deep');
 });
 
+await t.test('reading stops once the report is full', async (t) => {
+  let reads = 0;
+  const counted = (target) =>
+    new Proxy(target, {
+      get(_, key) {
+        reads++;
+        return target[key];
+      },
+    });
+  const many = (item) => counted(Array.from({ length: 5000 }, () => item));
+  const entries = (value, prefix = 'k') =>
+    counted(Object.fromEntries(Array.from({ length: 5000 }, (_, at) => [prefix + at, value])));
+  const inputs = {
+    objects: many({}),
+    volumes: podWith({ volumes: many({}) }),
+    items: volume({ projected: { sources: [{ secret: { name: 's', items: many({}) } }] } }),
+    mounts: container({ volumeMounts: many({}) }),
+    'unknown fields': volume({ emptyDir: entries(1) }),
+    labels: podWith({}, { labels: entries(1) }),
+    data: named('Secret', { data: entries(1) }),
+    limits: container({ resources: { limits: entries('x', 'hugepages-') } }),
+    options: named('PersistentVolume', { spec: { local: { path: '/' }, mountOptions: many(1) } }),
+  };
+  for (const [what, input] of [...Object.entries(inputs), ['references', many({})]]) {
+    reads = 0;
+    const validate = what === 'references' ? validateRefs : validateObjects;
+    t.equal(refusal(() => validate(input)).problems.length, 20, what);
+    t.ok(reads < 100, `${what}: ${reads} reads`);
+  }
+});
+
 /** Every [holder, key] in a tree. */
 function slots(value) {
   if (typeof value !== 'object') return [];
@@ -130,7 +154,7 @@ await t.test('any value in any field is accepted or refused, and never crashes',
   const valid = [
     files('a'),
     mount({ subPathExpr: '$(A)', readOnly: true }),
-    volume({ projected: { sources: projected.slice(1) } }),
+    volume({ projected: { sources: [{ serviceAccountToken: { path: 't' } }] } }),
     named('Secret', { data: { k: 'eA==' } }),
     named('PersistentVolume', { spec: { local: { path: '/d' }, accessModes: ['ReadOnlyMany'] } }),
     named('PersistentVolumeClaim', { spec: { resources: { requests: { storage: 1 } } } }),

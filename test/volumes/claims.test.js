@@ -1,7 +1,7 @@
 import { mkdirSync, readdirSync, rmSync, writeFileSync } from 'node:fs';
 import t from 'tap';
 import { holdCwd, mountsUnder } from '../support/index.js';
-import { claim, localVolume, pod, read, startNode, usingClaim } from './helpers.js';
+import { claim, localVolume, pod, read, startNode, usingClaim, withMetadata } from './helpers.js';
 
 /** `volume(name)` is a PersistentVolume, and `volumeOf(pod)` the name of the one that a pod got. */
 async function start(t, options) {
@@ -189,4 +189,41 @@ t.test('a pod waits until its binding is stored', async (t) => {
   t.same(mountsUnder(node.root), []);
   rmSync(`${node.root}/claims`);
   t.equal(await volumeOf('p'), 'v');
+});
+
+const BETA_CLASS = 'volume.beta.kubernetes.io/storage-class';
+const BETA_OPTIONS = 'volume.beta.kubernetes.io/mount-options';
+const annotated = (object, annotations) => withMetadata(object, { annotations });
+
+t.test('the beta class annotation and the attributes class choose the volume', async (t) => {
+  const { volume, volumeOf, apply, node } = await start(t);
+  const objects = (wanted) => [
+    volume('field', { storageClassName: 'slow' }),
+    volume('tuned', { storageClassName: 'fast', volumeAttributesClassName: 'gold' }),
+    annotated(volume('beta', { storageClassName: 'slow' }), { [BETA_CLASS]: 'fast' }),
+    annotated(claim('p', { storageClassName: 'slow' }), { [BETA_CLASS]: wanted }),
+    claim('q', { storageClassName: 'fast', volumeAttributesClassName: 'gold' }),
+    user('p'),
+    user('q'),
+  ];
+  await apply(...objects('fast'));
+  t.same([await volumeOf('p'), await volumeOf('q')], ['beta', 'tuned']);
+  await node.restart();
+  await apply(...objects('slow'));
+  t.equal(await volumeOf('p'), 'beta', 'a bound claim stays bound');
+});
+
+t.test("the beta options annotation replaces the field, but for the field's ro", async (t) => {
+  const { node, volume } = await start(t);
+  const flagsWith = async (name, mountOptions, text) => {
+    const { path } = await node.up([
+      annotated(volume(name, { mountOptions }), { [BETA_OPTIONS]: text }),
+      claim(name, { volumeName: name }),
+      user(name),
+    ]);
+    return mountsUnder(path)[0].options.filter((each) => /^(?:r[ow]|noexec|noatime)$/.test(each));
+  };
+  t.same(await flagsWith('a', ['noatime'], 'ro, noexec'), ['ro', 'noexec']);
+  t.same(await flagsWith('b', ['noatime,ro'], 'rw,noexec'), ['ro', 'noexec']);
+  t.same(await flagsWith('c', ['noexec'], ''), ['rw']);
 });
