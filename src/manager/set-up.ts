@@ -15,6 +15,7 @@ import { bindSubPaths } from '../volume/sub-paths.js';
 import { contentsOf, lookAtSource, type VolumeSite } from '../volume/volume-site.js';
 import type { Devices, StagedDevice } from './devices.js';
 import type { WatchedMount } from './drift.js';
+import { manifestWarnings } from './manifest-warnings.js';
 import type { Work } from './resolve.js';
 import { orThrow, policyFor, type Workspace } from './workspace.js';
 
@@ -156,6 +157,10 @@ export async function setUpVolume(
   const { unchanged, starting } = operation;
   const { namespace, path } = site.place;
   const hadSubPaths = await prepare(site, work);
+  for (const warning of manifestWarnings(work.source, work.pod, operation.staged !== undefined)) {
+    const message = `volume "${work.source.name}": ${warning}`;
+    if (!site.isRepair) site.notify({ type: 'Warning', reason: 'DoubtfulManifest', message });
+  }
   // A recheck comes at each start of a container, and must change nothing that the others have.
   const ready =
     unchanged && (await isAsLeft(site, unchanged))

@@ -1,7 +1,8 @@
 // Fields of a pod that decide what its volumes hold.
+import { mkdirSync } from 'node:fs';
 import t from 'tap';
 import { mountsUnder, run } from '../support/index.js';
-import { configMap, pod, read, startNode } from './helpers.js';
+import { claimed, configMap, pod, read, startNode, usingClaim, withMetadata } from './helpers.js';
 
 const limited = (name, memory, more) => ({ name, resources: { limits: { memory } }, ...more });
 const sidecar = (name, memory) => limited(name, memory, { restartPolicy: 'Always' });
@@ -72,4 +73,41 @@ t.test('the longest item path works, and a longer one fails at once', async (t) 
   await node.manager.apply(withItems('over', [{ key: 'a', path: pathOf(4063) }]));
   t.match(await node.stuck('over', 'InvalidFile'), { phase: 'failed', message: '4062 bytes' });
   for (const name of ['item', 'over']) await node.down(name);
+});
+
+t.test('what is asked in vain, or by a slip, gets one warning', async (t) => {
+  const node = await startNode(t);
+  const data = `${node.dir}/data`;
+  mkdirSync(data);
+  const onClaim = (name, spec, annotations) => {
+    const [volume, claim] = claimed(name, data, spec);
+    return [withMetadata(volume, { annotations }), claim, pod(name, [usingClaim(name)])];
+  };
+  const memory = (name, sizeLimit, spec) =>
+    pod(name, [{ name: 'v', emptyDir: { medium: 'Memory', sizeLimit } }], spec);
+  const file = { key: 'a', path: 'file' };
+  const objects = [
+    settings,
+    withItems('twice', [file, file]),
+    withItems('decimal', [{ ...file, mode: 400 }]),
+    memory('tiny', '64m'),
+    memory('unread', '1Mi', { overhead: { memory: '1GB' } }),
+    ...onClaim('bind', { mountOptions: ['noexec,sync', 'password=hunter2'] }),
+    ...onClaim('host', { local: null, hostPath: { path: data }, mountOptions: ['ro', 'noexec'] }),
+    ...onClaim('group', {}, { 'pv.beta.kubernetes.io/gid': '5' }),
+    ...onClaim('fine', { mountOptions: ['defaults', 'ro', 'noatime', 'strictatime'] }),
+    withItems('plain', [{ ...file, mode: 0o400 }]),
+  ];
+  await node.change(objects);
+  await node.change([configMap('m', { a: 'new' })]);
+  const warnings = node.events.filter(({ reason }) => reason === 'DoubtfulManifest');
+  t.same(warnings.map(({ message }) => message.replace('volume "v": ', '')).toSorted(), [
+    "pv.beta.kubernetes.io/gid is ignored. Give the pod's processes that group, or use fsGroup",
+    'the mode 400 is decimal, and means 0620. Is 0400 meant?',
+    'the path "file" is used twice, and the later item counts',
+    "the pod's spec.overhead is not valid, and is ignored",
+    'the sizeLimit is less than one page. "m" means thousandths, and "Mi" mebibytes',
+    "these mountOptions are ignored, since a bind can't have them: sync, password",
+    'these mountOptions are ignored, since no filesystem is mounted for it: noexec',
+  ]);
 });
