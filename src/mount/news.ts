@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { addon, type Handle, type Pool } from './native/addon.js';
 import { createPool, dispatch, dispatchSync } from './native/dispatch.js';
 import { step } from './native/step.js';
@@ -5,10 +6,12 @@ import { step } from './native/step.js';
 // Apart from the working threads, so that a long wait never counts as a stuck call.
 let waitingPool: Pool | undefined;
 
+const RETRY_MS = 1000;
+
 /**
  * Calls `onNews` each time the descriptor is readable (or, with `priority`, raises POLLPRI), and
- * waits for it before listening again. It uses no timer and doesn't keep the process up.
- * Returns the function that stops it.
+ * waits for it before listening again. After a failure it calls it again by itself, since the news
+ * may have been used up. It doesn't keep the process up. Returns the function that stops it.
  */
 export function listenForNews(
   source: { handle: Handle; priority: boolean },
@@ -23,15 +26,20 @@ export function listenForNews(
   let isStopped = false;
 
   const listen = async (): Promise<void> => {
-    for (;;) {
-      await dispatch(pool, [awaitNews], { keepAlive: false });
-      if (!isStopped) await onNews();
+    for (let hasFailed = false; ;) {
+      try {
+        if (hasFailed) await sleep(RETRY_MS, undefined, { ref: false });
+        else await dispatch(pool, [awaitNews], { keepAlive: false });
+        if (!isStopped) await onNews();
+        hasFailed = false;
+      } catch (error) {
+        if (!isStopped && !hasFailed) onError(error);
+        hasFailed = true;
+      }
       if (isStopped) return;
     }
   };
-  listen().catch((error: unknown) => {
-    if (!isStopped) onError(error);
-  });
+  void listen();
 
   return () => {
     isStopped = true;

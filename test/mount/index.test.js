@@ -1,7 +1,7 @@
 import { readFileSync, renameSync } from 'node:fs';
 import fc from 'fast-check';
 import t from 'tap';
-import { bind, mountTmpfs, run, scratch, umount } from '../support/index.js';
+import { bind, eventually, mountTmpfs, run, scratch, umount } from '../support/index.js';
 import { againWithout, directory } from './helpers.js';
 import { Namespace } from '../../dist/mount/namespace.js';
 import { addon } from '../../dist/mount/native/addon.js';
@@ -105,6 +105,39 @@ t.test('a mount that comes and goes beneath another changes its parent', async (
 });
 
 if (index.followsEvents) {
+  t.test(
+    'a passing shortage of descriptors is told, and costs events only meanwhile',
+    async (t) => {
+      const namespace = new Namespace(null);
+      t.teardown(() => namespace.release());
+      const { runSync } = addon;
+      addon.runSync = (pool, steps) =>
+        steps[0][0] === 'openMountEvents'
+          ? { errno: 24, syscall: 'fanotify_init', path: '', detail: '' }
+          : runSync(pool, steps);
+      const { followsEvents, shortage } = namespace.index;
+      addon.runSync = runSync;
+      t.match({ followsEvents, shortage }, { followsEvents: false, shortage: { code: 'EMFILE' } });
+      await eventually(() => namespace.index.followsEvents);
+      t.equal(namespace.index.shortage, undefined);
+    },
+  );
+
+  t.test('events that were read before a failure are not lost', async (t) => {
+    const dir = scratch(t);
+    await index.current();
+    mountTmpfs(`${dir}/new`);
+    const { runSync } = addon;
+    addon.runSync = (pool, steps) =>
+      steps[0][0] === 'statMounts'
+        ? { errno: 12, syscall: 'statmount', path: '', detail: '' }
+        : runSync(pool, steps);
+    const failed = index.current();
+    addon.runSync = runSync;
+    await t.rejects(failed, { code: 'ENOMEM' });
+    t.same(placement((await index.current()).under(dir)), placement(fromKernel(dir)));
+  });
+
   t.test('a change at the top of a stack reads none of the layers below again', async (t) => {
     const path = `${scratch(t)}/stack`;
     for (let i = 0; i < 3; i++) mountTmpfs(path);

@@ -1,11 +1,13 @@
 import { addon, type Handle, type PackedTable, type Pool } from '../native/addon.js';
-import { dispatchSync } from '../native/dispatch.js';
-import { step } from '../native/step.js';
+import { dispatch, dispatchSync } from '../native/dispatch.js';
+import { step, type Results } from '../native/step.js';
 import type { MountEntry, MountEvent } from './entry.js';
 import { MountTable } from './mount-table.js';
 import { unpackByUniqueId } from './packed-table.js';
 import { RenameWatch } from './rename-watch.js';
 import type { Publish, Tracker } from './tracker.js';
+
+const START = [step<Handle>('openMountEvents'), step<PackedTable>('statMounts', null)] as const;
 
 /**
  * Follows the table by fanotify and statmount (Linux 6.15), at a cost for each change that does
@@ -19,28 +21,40 @@ export class EventTracker implements Tracker {
   #table = new MountTable();
   #byUniqueId = new Map<number, MountEntry>();
   readonly #uniqueIds = new WeakMap<MountEntry, number>();
+  #hasLostEvents = false;
 
   /** Throws where the kernel, or our privileges, don't allow it. */
-  constructor(pool: Pool, publish: Publish) {
+  static startSync(pool: Pool, publish: Publish): EventTracker {
+    return new EventTracker(pool, publish, dispatchSync(pool, START));
+  }
+
+  /** As `startSync`, with the first look at a large table kept off the event loop. */
+  static async start(pool: Pool, publish: Publish): Promise<EventTracker> {
+    return new EventTracker(pool, publish, await dispatch(pool, START));
+  }
+
+  private constructor(pool: Pool, publish: Publish, [handle, table]: Results<typeof START>) {
     this.#pool = pool;
     this.#publish = publish;
-    const [handle] = dispatchSync(pool, [step<Handle>('openMountEvents')]);
     this.news = { handle, priority: false };
     this.renames = new RenameWatch(pool);
-    try {
-      this.#replaceAll(this.#describe(null));
-    } catch (error) {
-      this.close();
-      throw error;
-    }
+    this.#replaceAll(unpackByUniqueId(table));
+  }
+
+  get lastSeen(): MountTable {
+    return this.#table;
   }
 
   current(): MountTable {
+    const hasLostEvents = this.#hasLostEvents;
+    // Reading events uses them up, so from here a failure loses some.
+    this.#hasLostEvents = true;
     const [changed] = dispatchSync(this.#pool, [
       step<number[] | null>('readMountEvents', this.news.handle),
     ]);
-    if (changed === null) return this.reload();
-    if (changed.length > 0) this.#update([...new Set(changed)]);
+    if (changed === null || hasLostEvents) this.reload();
+    else if (changed.length > 0) this.#update([...new Set(changed)]);
+    this.#hasLostEvents = false;
     return this.#table;
   }
 

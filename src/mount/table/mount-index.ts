@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { hasCode } from '../errors.js';
 import type { Pool } from '../native/addon.js';
 import { dispatch, type RunOptions } from '../native/dispatch.js';
 import { listenForNews } from '../news.js';
@@ -19,6 +20,9 @@ export interface Subscriber {
 }
 
 const BURST_MS = 20;
+/** How a kernel, a sandbox or a lack of privilege refuses mount events. */
+const UNSUPPORTED = ['ENOSYS', 'EINVAL', 'EPERM', 'EACCES', 'ENOTSUP'] as const;
+const EVENTS_RETRY_MS = 1000;
 
 /** The mounts of one namespace. It proposes; the kernel confirms each destructive step. */
 export class MountIndex {
@@ -27,7 +31,10 @@ export class MountIndex {
   readonly #pool: Pool;
   readonly #subscribers = new Set<Subscriber>();
   #started: Tracker | undefined;
+  #starting: Promise<void> | undefined;
   #stopListening: (() => void) | undefined;
+  #isClosed = false;
+  #refusal: { cause: unknown; retryAt: number } | undefined;
 
   constructor(pool: Pool) {
     this.#pool = pool;
@@ -35,7 +42,13 @@ export class MountIndex {
 
   /** The table, with every attach and detach from before the call. Don't change its entries. */
   async current(): Promise<MountTable> {
+    if (!this.#started) await (this.#starting ??= this.#start());
     return this.#tracker.current();
+  }
+
+  /** Free, and stale. Good only for what can't have changed, such as a mount that we have pinned. */
+  get lastSeen(): MountTable | undefined {
+    return this.#started?.lastSeen;
   }
 
   /** For when the kernel has contradicted the index, as it can after a rename. */
@@ -100,6 +113,11 @@ export class MountIndex {
     return this.#tracker instanceof EventTracker;
   }
 
+  /** Why it doesn't follow events, where that is a shortage and not the kernel's age. */
+  get shortage(): unknown {
+    return this.#refusal?.cause;
+  }
+
   get hasEagerSubscriber(): boolean {
     return this.#subscribers.size > 0 && [...this.#subscribers].some(({ eager }) => eager);
   }
@@ -108,25 +126,42 @@ export class MountIndex {
     // A watcher that heard nothing would wait, and keep the process up, for ever.
     this.#subscribers.forEach((each) => each.onError(new Error('this mounter is closed')));
     this.#endListening();
+    this.#isClosed = true;
     this.#started?.close();
   }
 
+  /** If this fails, the getter below meets the same failure and deals with it. */
+  async #start(): Promise<void> {
+    const tracker = await EventTracker.start(this.#pool, this.#publish).catch(() => undefined);
+    if (this.#started || this.#isClosed) tracker?.close();
+    else this.#started = tracker;
+  }
+
   get #tracker(): Tracker {
-    if (this.#started) return this.#started;
-    const publish = (events: MountEvent[]): void => {
-      for (const { type, entry } of events) {
-        if (type === 'unmounted' && isBlockBacked(entry)) this.departed.set(entry.id, entry);
-        else this.departed.delete(entry.id);
-      }
-      if (events.length > 0) this.#subscribers.forEach((each) => each.onEvents(events));
-    };
+    const reading = this.#started;
+    // A subscriber's events continue from one tracker's table, so that one stays meanwhile.
+    const mayRetry =
+      this.#refusal && this.#subscribers.size === 0 && performance.now() >= this.#refusal.retryAt;
+    if (reading && !mayRetry) return reading;
     try {
-      this.#started = new EventTracker(this.#pool, publish);
-    } catch {
-      this.#started = new ReadingTracker(this.#pool, publish);
+      this.#started = EventTracker.startSync(this.#pool, this.#publish);
+      this.#refusal = undefined;
+      reading?.close();
+    } catch (cause) {
+      this.#started = reading ?? new ReadingTracker(this.#pool, this.#publish);
+      const retryAt = performance.now() + EVENTS_RETRY_MS;
+      this.#refusal = hasCode(cause, ...UNSUPPORTED) ? undefined : { cause, retryAt };
     }
     return this.#started;
   }
+
+  readonly #publish = (events: MountEvent[]): void => {
+    for (const { type, entry } of events) {
+      if (type === 'unmounted' && isBlockBacked(entry)) this.departed.set(entry.id, entry);
+      else this.departed.delete(entry.id);
+    }
+    if (events.length > 0) this.#subscribers.forEach((each) => each.onEvents(events));
+  };
 
   async #watchRenames(tracker: EventTracker, path: string, host: MountEntry): Promise<boolean> {
     // Placing the mark calls statfs.
@@ -150,11 +185,7 @@ export class MountIndex {
   }
 
   async #catchUp(): Promise<void> {
-    try {
-      await this.current();
-    } catch (error) {
-      this.#subscribers.forEach((each) => each.onError(error));
-    }
+    await this.current();
     if (!this.hasEagerSubscriber) await sleep(BURST_MS, undefined, { ref: false });
   }
 

@@ -1,21 +1,29 @@
+import { ByPath } from './by-path.js';
 import { deviceOf, type MountEntry } from './entry.js';
 
-const compare = (a: string, b: string): number => (a < b ? -1 : a > b ? 1 : 0);
+interface Device {
+  major: number;
+  minor: number;
+}
+
+const isBind = ({ root }: MountEntry): boolean => root !== '/';
 
 /** Mount entries, arranged for lookup. It knows nothing of the kernel. */
 export class MountTable {
-  readonly #byTarget: MountEntry[];
+  readonly #byTarget: ByPath;
   readonly #byId = new Map<number, MountEntry>();
-  readonly #byDevice = new Map<number, Set<MountEntry>>();
+  // Most tables are never asked by filesystem, so these are made at the first such question.
+  #byDevice: Map<number, Set<MountEntry>> | undefined;
+  #binds: ByPath | undefined;
 
   constructor(entries: Iterable<MountEntry> = []) {
-    this.#byTarget = [...entries];
-    for (const entry of this.#byTarget) this.#register(entry);
-    this.#byTarget.sort((a, b) => compare(a.target, b.target));
+    const all = [...entries];
+    for (const entry of all) this.#byId.set(entry.id, entry);
+    this.#byTarget = new ByPath('target', all);
   }
 
   get entries(): readonly MountEntry[] {
-    return this.#byTarget;
+    return this.#byTarget.entries;
   }
 
   byId(id: number): MountEntry | undefined {
@@ -27,61 +35,61 @@ export class MountTable {
   }
 
   /** Every mount of one filesystem. */
-  ofDevice(device: { major: number; minor: number }): MountEntry[] {
-    return [...(this.#byDevice.get(deviceOf(device)) ?? [])];
+  ofDevice(device: Device): MountEntry[] {
+    return [...(this.#devices().get(deviceOf(device)) ?? [])];
   }
 
-  hasDevice(device: { major: number; minor: number }): boolean {
-    return this.#byDevice.has(deviceOf(device));
+  hasDevice(device: Device): boolean {
+    return this.#devices().has(deviceOf(device));
   }
 
-  /** The mounts whose target is exactly `path`: stacked ones and hidden twins too. */
+  /** The mounts of a directory, given by its path within its filesystem, and of all below it. */
+  bindsOf(directory: Device & { root: string }): MountEntry[] {
+    if (directory.root === '/') return this.ofDevice(directory);
+    this.#binds ??= new ByPath('root', this.entries.filter(isBind));
+    return this.#binds
+      .under(directory.root)
+      .filter((bind) => deviceOf(bind) === deviceOf(directory));
+  }
+
+  /** The mounts whose target is exactly `path`: stacked ones and hidden copies too. */
   at(path: string): MountEntry[] {
-    return this.#between(path, `${path}\0`);
+    return this.#byTarget.at(path);
   }
 
   /** The mounts at `path` and below it, each after those above it. */
   under(path: string): MountEntry[] {
-    if (path === '/') return [...this.#byTarget];
-    // "0" is the character after "/".
-    return this.at(path).concat(this.#between(`${path}/`, `${path}0`));
+    return this.#byTarget.under(path);
   }
 
   add(entry: MountEntry): void {
-    this.#byTarget.splice(this.#firstNotBefore(`${entry.target}\0`), 0, entry);
-    this.#register(entry);
+    this.#byTarget.add(entry);
+    this.#byId.set(entry.id, entry);
+    if (isBind(entry)) this.#binds?.add(entry);
+    if (this.#byDevice) addByDevice(this.#byDevice, entry);
   }
 
   remove(entry: MountEntry): void {
-    const index = this.#byTarget.indexOf(entry, this.#firstNotBefore(entry.target));
-    if (index < 0) return;
-    this.#byTarget.splice(index, 1);
+    if (!this.#byTarget.remove(entry)) return;
     // The kernel may have given its id to a newer mount already.
     if (this.#byId.get(entry.id) === entry) this.#byId.delete(entry.id);
-    const siblings = this.#byDevice.get(deviceOf(entry));
+    if (isBind(entry)) this.#binds?.remove(entry);
+    const siblings = this.#byDevice?.get(deviceOf(entry));
     siblings?.delete(entry);
-    if (siblings?.size === 0) this.#byDevice.delete(deviceOf(entry));
+    if (siblings?.size === 0) this.#byDevice?.delete(deviceOf(entry));
   }
 
-  #register(entry: MountEntry): void {
-    this.#byId.set(entry.id, entry);
-    const siblings = this.#byDevice.get(deviceOf(entry));
-    if (siblings) siblings.add(entry);
-    else this.#byDevice.set(deviceOf(entry), new Set([entry]));
+  #devices(): Map<number, Set<MountEntry>> {
+    if (this.#byDevice) return this.#byDevice;
+    this.#byDevice = new Map();
+    for (const entry of this.#byId.values()) addByDevice(this.#byDevice, entry);
+    return this.#byDevice;
   }
+}
 
-  #between(first: string, end: string): MountEntry[] {
-    return this.#byTarget.slice(this.#firstNotBefore(first), this.#firstNotBefore(end));
-  }
-
-  #firstNotBefore(target: string): number {
-    let low = 0;
-    let high = this.#byTarget.length;
-    while (low < high) {
-      const middle = (low + high) >>> 1;
-      if ((this.#byTarget[middle]?.target ?? '') < target) low = middle + 1;
-      else high = middle;
-    }
-    return low;
-  }
+function addByDevice(byDevice: Map<number, Set<MountEntry>>, entry: MountEntry): void {
+  byDevice.set(
+    deviceOf(entry),
+    (byDevice.get(deviceOf(entry)) ?? new Set<MountEntry>()).add(entry),
+  );
 }

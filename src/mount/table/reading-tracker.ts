@@ -38,6 +38,10 @@ export class ReadingTracker implements Tracker {
     this.news = { handle, priority: true };
   }
 
+  get lastSeen(): MountTable | undefined {
+    return this.#table;
+  }
+
   current(): MountTable | Promise<MountTable> {
     if (this.#queued) return this.#queued;
     if (this.#hasChanged()) return this.reload();
@@ -67,8 +71,10 @@ export class ReadingTracker implements Tracker {
   }
 
   close(): void {
-    addon.closeHandle(this.#changes);
-    addon.closeHandle(this.news.handle);
+    const close = (): void => [this.#changes, this.news.handle].forEach(addon.closeHandle);
+    // A queued read has yet to poll.
+    if (this.#queued) void this.#queued.then(close, close);
+    else close();
   }
 
   #hasChanged(): boolean {

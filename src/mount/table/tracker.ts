@@ -8,6 +8,8 @@ export type Publish = (events: MountEvent[]) => void;
 export interface Tracker {
   /** A descriptor that has news when `current` has work to do. */
   readonly news: { handle: Handle; priority: boolean };
+  /** The table as it was at the last look, if there has been one. */
+  readonly lastSeen: MountTable | undefined;
   /** The table, with every attach and detach from before the call. */
   current(): MountTable | Promise<MountTable>;
   currentSync(): MountTable;
