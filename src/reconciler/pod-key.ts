@@ -1,3 +1,4 @@
+import { messageOf } from '../mount/errors.js';
 import { volumePath, type VolumeLocation } from '../spec/layout.js';
 import { VolumeError } from '../spec/volume-error.js';
 import type { PodRecord } from '../store/pod-record.js';
@@ -94,7 +95,7 @@ export class PodKey<Work, Request, Staged>
     this.onChange();
   }
 
-  /** Resolves once the deletion would survive a crash, or that has proved impossible. */
+  /** Resolves once the deletion would survive a crash. Rejects if that and teardown are both stuck. */
   condemn(): Promise<void> {
     this.desired = undefined;
     if (!this.isCondemned) {
@@ -259,18 +260,40 @@ export class PodKey<Work, Request, Staged>
     volume.wake();
   }
 
-  async #remove(run: Run): Promise<void> {
-    const { pods } = this.#environment;
-    if (!this.#isMarkedDeleted) {
-      // Teardown must finish even where nothing can be written.
-      if (this.#mayExist) await pods.markDeleted(this.ref.uid).catch(() => undefined);
-      this.#isMarkedDeleted = true;
-      for (const waiter of this.#onMarked.splice(0)) waiter.resolve();
+  /** Gives why the deletion is not on disk yet, if it is not. */
+  async #markDeleted(): Promise<VolumeError | undefined> {
+    try {
+      if (this.#mayExist && !this.#isMarkedDeleted) {
+        await this.#environment.pods.markDeleted(this.ref.uid);
+      }
+    } catch (cause) {
+      const message = `teardown goes on, but a crash would undo the deletion: ${messageOf(cause)}`;
+      return new VolumeError('DeletionNotStored', message, { cause, retryWithinMs: 1000 });
     }
-    for (const volume of this.volumes.values()) this.#release(volume);
-    if (this.volumes.size > 0 || run.isAborted) return;
+    this.#isMarkedDeleted = true;
+    for (const waiter of this.#onMarked.splice(0)) waiter.resolve();
+    return undefined;
+  }
 
-    if (this.#mayExist) await pods.removePod(this.ref.uid, run);
+  /** Teardown must finish even where nothing can be written, and then it needs no mark. */
+  async #remove(run: Run): Promise<void> {
+    const unmarked = await this.#markDeleted();
+    const tellWaiters = (failure: Error | undefined): void => {
+      if (failure) for (const waiter of this.#onMarked.splice(0)) waiter.reject(failure);
+    };
+    for (const volume of this.volumes.values()) this.#release(volume);
+    if (this.volumes.size > 0 || run.isAborted) {
+      if (!unmarked) return this.succeed();
+      if ([...this.volumes.values()].some(({ hasFailed }) => hasFailed)) tellWaiters(unmarked);
+      throw unmarked;
+    }
+    try {
+      if (this.#mayExist) await this.#environment.pods.removePod(this.ref.uid, run);
+    } catch (error) {
+      tellWaiters(unmarked);
+      throw error;
+    }
+    if (unmarked) tellWaiters(await this.#markDeleted());
     this.succeed();
     this.isCondemned = this.#isMarkedDeleted = this.#mayExist = false;
     this.#storedRecord = undefined;
