@@ -87,7 +87,7 @@ export class Devices implements DeviceOperations<StageRequest, StagedDevice> {
     const { drift } = this.#workspace;
     const staged = await this.#stager.stage(ref, toRequest(request), context);
     const { source, mountId, device } = staged;
-    drift.watch(watchOwner(ref), [{ path: source.path, mountId }], this.#reporterFor(ref));
+    await drift.watch(watchOwner(ref), [{ path: source.path, mountId }], this.#reporterFor(ref));
     return {
       staged,
       devicePath: device,

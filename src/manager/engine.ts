@@ -79,6 +79,8 @@ export class Engine {
         const openUp = steps.change({ mode: (mode & 0o7777) | TRAVERSABLE_MODE });
         await root.place.run([openUp, steps.enter(PODS), steps.change({ mode: parentMode })]);
       }
+      // Read here, where it doesn't hold up the event loop.
+      await namespace.index.current();
       engine = new Engine(options, {
         root,
         plugins,
@@ -116,7 +118,7 @@ export class Engine {
     this.root = root;
     this.#claims = claims;
     this.#logger = options.logger;
-    this.#drift = new DriftWatch(namespace, (error) => {
+    this.#drift = new DriftWatch(root.place, (error) => {
       this.emit({ type: 'Warning', reason: 'FailedWatch', message: messageOf(error) });
     });
     // A plugin must not be able to close the manager's namespace.
@@ -245,6 +247,11 @@ export class Engine {
   }
 
   async #recover(): Promise<void> {
+    const { shortage } = this.root.place.namespace.index;
+    if (shortage) {
+      const message = `mounts are followed as on an older kernel: ${messageOf(shortage)}`;
+      this.emit({ type: 'Warning', reason: 'FailedWatch', message });
+    }
     const found = await this.#devices.recover();
     const pods = await findPods(this.root.place, {
       deviceAt: (volume) => found.deviceAt(volume),

@@ -1,4 +1,4 @@
-import { hasCode } from '../mount/errors.js';
+import { ignoring } from '../mount/errors.js';
 import { isWithin } from '../mount/paths.js';
 import type { Place } from '../mount/place.js';
 import * as steps from '../mount/steps.js';
@@ -8,8 +8,8 @@ import { POD_RECORD_FORMAT, type PodRecord } from '../store/pod-record.js';
 import { writeRecord } from '../store/record.js';
 import { podSite, removeIfBare, subPathSite, volumeSite } from '../teardown/pod-directory.js';
 import type { Site } from '../teardown/site.js';
-import { tearDown, wipeSecrets } from '../teardown/tear-down.js';
-import { unmountSite } from '../teardown/unmount-site.js';
+import { tearDown, tearDownVolume } from '../teardown/tear-down.js';
+import { wipeSecrets } from '../teardown/wipe-secrets.js';
 import type { Claims } from './claims.js';
 import type { Devices, StagedDevice, StageRequest } from './devices.js';
 import type { WatchedMount } from './drift.js';
@@ -43,15 +43,12 @@ export class NodePodOperations implements PodOperations<Work, StageRequest, Stag
 
   async markDeleted(uid: string): Promise<void> {
     const pod = this.#pod(uid);
-    try {
-      await pod.run([steps.rename(layout.POD_RECORD, layout.DELETED_POD_RECORD), steps.sync()]);
-    } catch (error) {
-      if (!hasCode(error, 'ENOENT')) throw error;
-      await pod.run([
-        steps.writeFile(layout.DELETED_POD_RECORD, new Uint8Array(), { mode: 0o600 }),
-        steps.sync(),
-      ]);
-    }
+    const rename = steps.rename(layout.POD_RECORD, layout.DELETED_POD_RECORD);
+    const mark = steps.writeFile(layout.DELETED_POD_RECORD, new Uint8Array(), { mode: 0o600 });
+    const durably = (step: steps.Step) => pod.run([step, steps.sync()]).catch(ignoring('ENOENT'));
+    // It may have no record, or the mark of an attempt whose sync failed, or no directory any more.
+    if ((await durably(rename)) || (await durably(steps.tolerating(mark, 'EEXIST')))) return;
+    await pod.parent.run([steps.sync()]);
   }
 
   async removePod(uid: string, context: OperationContext): Promise<void> {
@@ -87,7 +84,12 @@ export class NodePodOperations implements PodOperations<Work, StageRequest, Stag
 
     this.#with.drift.forget(site.place.path);
     const { ready, mounts } = await setUpVolume(this.#with, work, site, operation);
-    this.#watch(site.place.path, mounts, uid, location);
+    const hasOwnTmpfs =
+      this.#with.plugins.isBuiltIn(work.plugin) &&
+      work.plugin.contents !== 'kept' &&
+      !site.isCovered;
+    for (const mount of mounts) mount.isOwnTmpfs = hasOwnTmpfs && mount.path === site.place.path;
+    await this.#watch(site.place.path, mounts, uid, location);
     if (shared !== undefined) {
       this.#stopSharing(site.place.path);
       this.#sharers.add(shared, site.place.path);
@@ -108,25 +110,14 @@ export class NodePodOperations implements PodOperations<Work, StageRequest, Stag
     const { root, plugins, mounter, drift } = this.#with;
     const site = this.#siteOf(uid, location, context.isWholePod);
     const { path } = site.place;
-    drift.forget(path);
-
-    const subPaths = subPathSite(site.boundary, location.directory);
-    subPaths.clearsCovers = context.isWholePod;
-    const table = await root.namespace.index.current();
-    // Their directories can wait for the pod's, if that is going too.
-    const clear = context.isWholePod ? unmountSite : tearDown;
-    const isClear = context.isWholePod && table.under(subPaths.place.path).length === 0;
-    const blocked = isClear ? undefined : await clear(subPaths, policyFor(root, context));
-    if (blocked) {
-      await wipeSecrets(site);
-      throw blocked;
+    const plugin = plugins.named(location.plugin);
+    if (plugin?.tearDown) {
+      site.afterUnmount = async () =>
+        plugin.tearDown?.({ path, podUid: uid, mounter, signal: context.signal });
     }
-    const release = async (): Promise<void> => {
-      const plugin = plugins.named(location.plugin);
-      await plugin?.tearDown?.({ path, podUid: uid, mounter, signal: context.signal });
-    };
-    const surveyed = isClear ? table : undefined;
-    await orThrow(tearDown(site, policyFor(root, context, release), { surveyed }));
+    const subPaths = subPathSite(site.boundary, location.directory);
+    subPaths.clearsCovers = subPaths.prunesParents = context.isWholePod;
+    await orThrow(tearDownVolume(site, subPaths, drift.forget(path), policyFor(root, context)));
     this.#stopSharing(path);
   }
 
@@ -156,8 +147,8 @@ export class NodePodOperations implements PodOperations<Work, StageRequest, Stag
     mounts: WatchedMount[],
     uid: string,
     location: layout.VolumeLocation,
-  ): void {
-    this.#with.drift.watch(owner, mounts, (path) => {
+  ): Promise<void> {
+    return this.#with.drift.watch(owner, mounts, (path) => {
       this.#with.onDrift(uid, location, `something else unmounted ${path}`);
     });
   }

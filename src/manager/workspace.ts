@@ -22,15 +22,13 @@ class OperationPolicy implements TeardownPolicy {
   readonly stagingPath: string;
   readonly notify: OperationContext['notify'];
   readonly beforeSlowCall: () => void;
-  readonly afterUnmount: TeardownPolicy['afterUnmount'];
   readonly #context: OperationContext;
 
-  constructor(root: Place, context: OperationContext, afterUnmount?: () => Promise<void>) {
+  constructor(root: Place, context: OperationContext) {
     this.quarantine = root.child(QUARANTINE);
     this.stagingPath = root.child(PLUGINS).path;
     this.notify = context.notify;
     this.beforeSlowCall = context.yieldSlot;
-    this.afterUnmount = afterUnmount;
     this.#context = context;
   }
 
@@ -44,13 +42,8 @@ class OperationPolicy implements TeardownPolicy {
   }
 }
 
-export function policyFor(
-  root: Place,
-  context: OperationContext,
-  afterUnmount?: () => Promise<void>,
-): TeardownPolicy {
-  return new OperationPolicy(root, context, afterUnmount);
-}
+export const policyFor = (root: Place, context: OperationContext): TeardownPolicy =>
+  new OperationPolicy(root, context);
 
 /** Teardown gives what blocks it. The reconciler wants that thrown. */
 export async function orThrow(outcome: Promise<Error | undefined>): Promise<void> {

@@ -33,6 +33,15 @@ export interface Status extends Location {
   modifiedMs: number;
 }
 
+export interface Identified extends Location {
+  /** Equal for one mount, and unlike its id, different for the next one at that place. */
+  identity: string;
+  /** Without a file handle in it, the identity of a mount with no disk may come round again. */
+  hasHandle: boolean;
+  /** It has chattr's flags. The common local filesystems do, and none that needs a server. */
+  hasAttributes: boolean;
+}
+
 export interface Usage {
   capacityBytes: number;
   availableBytes: number;
@@ -69,6 +78,7 @@ export const lock = (path: string): Step<Handle> => step('lock', path);
 
 export const stat = (path = ''): Step<Status> => step('stat', path);
 export const locate = (path = ''): Step<Location> => step('locate', path);
+export const identify = (path = ''): Step<Identified> => step('identify', path);
 export const realPath: Step<string> = step('realPath');
 
 /** statfs, which does ask the server. */
@@ -76,6 +86,8 @@ export const usage: Step<Usage> = step('usage');
 
 /** Fail with EXDEV unless here is as expected. */
 export const expectMount = (mountId: number): Step<null> => step('expectMount', mountId);
+export const expectIdentity = (identity: string, path = ''): Step<true> =>
+  step('expectIdentity', identity, path);
 export const expectTmpfs: Step<null> = step('expectTmpfs');
 
 export const list = (path = '', limit = NO_LIMIT): Step<string[]> => step('list', path, limit);

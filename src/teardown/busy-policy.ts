@@ -1,7 +1,11 @@
-import { isWithin } from '../mount/paths.js';
+import { below, isWithin, split } from '../mount/paths.js';
 import { isBlockBacked, type MountEntry } from '../mount/table/entry.js';
 import type { MountTable } from '../mount/table/mount-table.js';
 import { lastMountOfDisk } from '../mount/unmount/plan.js';
+
+/** Where a raw device is bound, below the root: in a pod's directory, or in a plugin's. */
+const RAW_DEVICE =
+  /^(?:pods\/[^/]+|plugins(?:\/(?!(?:mounts|globalmount)\/)[^/]+)+)\/volumeDevices\//;
 
 /**
  * The mount among `going` that forbids a lazy detach, if any. Detaching it would hide a disk's
@@ -14,7 +18,10 @@ export function forbidsDetach(
 ): MountEntry | undefined {
   const isStaged = (mount: MountEntry): boolean =>
     table.ofDevice(mount).some(({ target }) => isWithin(target, stagingPath));
+  const root = split(stagingPath).parent;
+  const isRawDevice = ({ target }: MountEntry): boolean =>
+    isWithin(target, root) && RAW_DEVICE.test(below(root, target));
   const isOfStagedDevice = (mount: MountEntry): boolean =>
-    (isBlockBacked(mount) && isStaged(mount)) || mount.target.includes('/volumeDevices/');
+    (isBlockBacked(mount) && isStaged(mount)) || isRawDevice(mount);
   return going.find(isOfStagedDevice) ?? lastMountOfDisk(table, going);
 }

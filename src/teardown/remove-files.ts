@@ -1,43 +1,13 @@
 import { hasCode, ignoring } from '../mount/errors.js';
-import { describeHolders, findBindsOf } from '../mount/holders.js';
 import { below, isWithin, split } from '../mount/paths.js';
 import * as steps from '../mount/steps.js';
-import { pathInFilesystem } from '../mount/table/entry.js';
 import { VolumeError } from '../spec/volume-error.js';
+import { findUse } from './find-use.js';
 import { prune } from './prune.js';
 import { moveToQuarantine } from './quarantine.js';
 import type { Site, TeardownPolicy } from './site.js';
+import { currentTable } from './survey.js';
 import { BUSY_RETRY_MS } from './unmount-site.js';
-
-/** Emptying a directory that a container has bound would pull its files from under it. */
-async function findUse({ place, boundary }: Site): Promise<VolumeError | undefined> {
-  const { namespace } = place;
-  const [{ mountId }] = await place.run([steps.locate()]);
-  const table = await namespace.index.current();
-  const host = table.byId(mountId);
-  if (!host) return undefined;
-  const root = pathInFilesystem(host, place.path);
-  // Copies of the pod's own subPaths, in a namespace that was cloned from ours, are no use of it.
-  const withinPod = `/${split(boundary.parent.path).name}/${boundary.name}/`;
-  const withinSite = `${withinPod}${below(boundary.path, place.path)}/`;
-  // But a container may well have the directory bound at the same path as it has here.
-  const isCopy = (target: string): boolean =>
-    `${target}/`.includes(withinPod) && !`${target}/`.includes(withinSite);
-
-  const inUse = (by: string, holders?: VolumeError['holders']): VolumeError =>
-    new VolumeError('InUse', `${place.path} is still bound ${by}`, {
-      holders,
-      retryWithinMs: BUSY_RETRY_MS,
-    });
-  const { holders } = await findBindsOf(namespace, { ...host, root }, isCopy);
-  if (holders.length > 0) return inUse(`by ${describeHolders(holders)}`, holders);
-  const binds = table
-    .ofDevice(host)
-    .filter((mount) => isWithin(mount.root, root) && !isCopy(mount.target));
-  // A bind of something that has been deleted has nothing left to lose.
-  const bound = namespace.index.reread(binds).find(({ deleted }) => !deleted);
-  return bound && inUse(`at ${bound.target}`);
-}
 
 async function keepFiles(site: Site, policy: TeardownPolicy): Promise<VolumeError | undefined> {
   const left = await prune(site);
@@ -67,12 +37,44 @@ function mountAppeared(place: { path: string }): VolumeError {
   });
 }
 
-/** Removes the empty directories above a path, all but the first name in it. */
-function pruning(relative: string): steps.Step[] {
-  const { parent } = split(relative);
-  if (!parent.includes('/')) return [];
-  const removal = steps.tolerating(steps.removeEmpty(parent), 'ENOTEMPTY', 'ENOENT');
-  return [removal, ...pruning(parent)];
+/** The path by which steps that start above a site's boundary reach a file in it. */
+export const fromAbove = ({ boundary }: Site, path: string): string =>
+  below(boundary.parent.path, path);
+
+/** Removes the empty directories between a site and its boundary, if the site asks for that. */
+export function pruning(site: Site): steps.Step[] {
+  const removals: steps.Step[] = [];
+  if (!site.prunesParents) return removals;
+  for (let at = split(site.place.path).parent; at !== site.boundary.path; at = split(at).parent) {
+    removals.push(steps.tolerating(steps.removeEmpty(fromAbove(site, at)), 'ENOTEMPTY', 'ENOENT'));
+  }
+  return removals;
+}
+
+/**
+ * Before Linux 6.15, only a read of the whole table shows the binds in our own namespace. An empty
+ * directory has no file to lose, so it is spared that read, and removed only if it is still empty.
+ */
+async function removalIfUnused(
+  site: Site,
+  policy: TeardownPolicy,
+): Promise<steps.Step | VolumeError> {
+  const { place } = site;
+  const { index } = place.namespace;
+  const path = fromAbove(site, place.path);
+  const [{ mountId }, names] = (await place
+    .run([steps.locate(), steps.tolerating(steps.list('', 1), 'ENOTDIR')])
+    .catch(ignoring('ELOOP'))) ?? [{}];
+  if (mountId === undefined) return steps.removeTree(path);
+  // The root's descriptor pins this mount, so an old entry for it is as good as a new one.
+  const host = index.lastSeen?.byId(mountId);
+  if (host && names?.length === 0 && !index.followsEvents) {
+    return (await findUse(site, host, undefined)) ?? steps.removeEmpty(path);
+  }
+  const table = await currentTable(site, policy);
+  if (index.under(table, place.path).length > 0) return mountAppeared(place);
+  const now = table.byId(mountId);
+  return (now && (await findUse(site, now, table))) ?? steps.removeTree(path);
 }
 
 /** Removes a site that has no mount in it. The kernel refuses if it has one after all. */
@@ -82,12 +84,15 @@ export async function removeFiles(
 ): Promise<VolumeError | undefined> {
   const { place, boundary } = site;
   try {
-    if (site.contents === 'kept') return await keepFiles(site, policy);
-    const use = site.waitsForContainers && (await findUse(site).catch(ignoring('ELOOP')));
-    if (use) return use;
-    const relative = below(boundary.parent.path, place.path);
-    const removal = [steps.removeTree(relative), ...(site.prunesParents ? pruning(relative) : [])];
-    await boundary.parent.run(removal, { signal: policy.signal });
+    const removal =
+      site.contents === 'kept'
+        ? await keepFiles(site, policy)
+        : site.waitsForContainers
+          ? await removalIfUnused(site, policy)
+          : steps.removeTree(fromAbove(site, place.path));
+    if (removal instanceof VolumeError) return removal;
+    const batch = [...(removal ? [removal] : []), ...pruning(site)];
+    if (batch.length > 0) await boundary.parent.run(batch, { signal: policy.signal });
     return undefined;
   } catch (error) {
     // If what leads there is missing or no directory, there is no such site.

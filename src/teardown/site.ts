@@ -25,8 +25,10 @@ export interface Site {
   isOwn?: ((mount: MountEntry) => boolean) | undefined;
   /** Mounts between `boundary` and `place` go too. Only when the whole boundary is going. */
   clearsCovers?: boolean | undefined;
-  /** So do the directories between them, if disposable contents were all that they held. */
+  /** So do the directories between them, once they are empty. */
   prunesParents?: boolean | undefined;
+  /** Runs once nothing is mounted at the site, and before its files are touched. */
+  afterUnmount?: (() => Promise<void>) | undefined;
 }
 
 export interface TeardownPolicy {
@@ -39,8 +41,6 @@ export interface TeardownPolicy {
   /** How long until a busy mount is detached lazily. 0 or less is now, and Infinity is never. */
   detachInMs: number;
   notify(notice: Notice): void;
-  /** Runs once nothing is mounted at the site, and before its files are touched. */
-  afterUnmount?: (() => Promise<void>) | undefined;
   /** Comes before each wait for something slow, such as a server. */
   beforeSlowCall?: (() => void) | undefined;
   signal?: AbortSignal | undefined;

@@ -2,7 +2,19 @@ import { isWithin, split } from '../mount/paths.js';
 import type { MountEntry } from '../mount/table/entry.js';
 import type { MountTable } from '../mount/table/mount-table.js';
 import type { Clearance } from '../mount/unmount/clear.js';
-import type { Site } from './site.js';
+import type { Site, TeardownPolicy } from './site.js';
+
+/** All who wait for a read go on in one turn of the event loop, so there must not be thousands. */
+const MAX_SHARING_A_READ = 128;
+let waitingForTable = 0;
+
+/** Where that takes a read of the whole table, others get to start meanwhile, and to share it. */
+export async function currentTable({ place }: Site, policy: TeardownPolicy): Promise<MountTable> {
+  const { index } = place.namespace;
+  if (index.followsEvents) return index.current();
+  if (++waitingForTable <= MAX_SHARING_A_READ) policy.beforeSlowCall?.();
+  return index.current().finally(() => waitingForTable--);
+}
 
 function withDescendants(
   table: MountTable,

@@ -1,34 +1,26 @@
-import { hasCode } from '../mount/errors.js';
-import { expectTmpfs, removeContents } from '../mount/steps.js';
-import type { MountEntry } from '../mount/table/entry.js';
+import { ignoring, messageOf } from '../mount/errors.js';
+import { locate } from '../mount/steps.js';
 import type { MountTable } from '../mount/table/mount-table.js';
-import type { VolumeError } from '../spec/volume-error.js';
+import { VolumeError } from '../spec/volume-error.js';
+import { removeKnownMounts, type KnownMount } from './known-mounts.js';
 import { MOUNT_APPEARED, removeFiles } from './remove-files.js';
 import type { Site, TeardownPolicy } from './site.js';
+import { currentTable } from './survey.js';
 import { unmountSite } from './unmount-site.js';
+import { ownMounts, wipeIfVisible, wipeSecrets } from './wipe-secrets.js';
 
-function ownMounts({ place, isOwn }: Site, table: MountTable): MountEntry[] {
-  return isOwn ? table.at(place.path).filter(isOwn) : [];
-}
+export { wipeSecrets };
 
-/**
- * Unlinks the files of our own secret tmpfs, which a holder could otherwise go on opening. Gives
- * false if some may be left, as when another mount hides them.
- */
-export async function wipeSecrets(site: Site, surveyed?: MountTable): Promise<boolean> {
-  const { place, contents } = site;
-  if (contents !== 'secret') return true;
-  const mounts = ownMounts(site, surveyed ?? (await place.namespace.index.current()));
-  // Of a mount and its propagated twins, a path leads to only one.
-  for (const { id } of mounts) {
-    try {
-      await place.mounted(id).run([expectTmpfs, removeContents]);
-      return true;
-    } catch (error) {
-      if (!hasCode(error, 'EXDEV', 'ENOENT', 'EROFS')) throw error;
-    }
+/** A secret's files don't wait for whatever blocks its teardown. */
+async function wipeMeanwhile(site: Site, blocked: VolumeError): Promise<VolumeError> {
+  try {
+    await wipeSecrets(site);
+    return blocked;
+  } catch (error) {
+    const { reason, message, holders, retryWithinMs } = blocked;
+    const both = `${message}. Its secret files are not wiped yet: ${messageOf(error)}`;
+    return new VolumeError(reason, both, { holders, retryWithinMs });
   }
-  return mounts.length === 0;
 }
 
 /** Once our own mount has gone, nothing leads to the files that a container still sees. */
@@ -37,35 +29,57 @@ async function uncoverAndWipe(
   policy: TeardownPolicy,
 ): Promise<VolumeError | undefined> {
   const blocked = await unmountSite(site, policy, { sparesOwn: true });
-  await wipeSecrets(site);
-  return blocked;
+  if (blocked) return wipeMeanwhile(site, blocked);
+  await wipeIfVisible(site, await site.place.namespace.index.current());
+  return undefined;
 }
 
 /**
  * Unmounts all that is in a site, then removes it. It needs no manifest, never sleeps, and can be
  * repeated or killed at any point. Gives what blocks it, or undefined when the site is gone.
- * One look at the table serves an attempt, since without fanotify each may read all of it. A caller
- * that has only just looked gives that.
+ * One look at the table serves an attempt, since without fanotify each may read all of it.
  */
 export async function tearDown(
   site: Site,
   policy: TeardownPolicy,
-  { surveyed: given }: { surveyed?: MountTable | undefined } = {},
 ): Promise<VolumeError | undefined> {
-  const { index } = site.place.namespace;
   const attempt = async (surveyed: MountTable): Promise<VolumeError | undefined> => {
     // What a container has bound is then that tmpfs, and not the directory under it.
     const isInMemory = site.waitsForContainers && ownMounts(site, surveyed).length > 0;
-    const blocked = (await wipeSecrets(site, surveyed))
+    const blocked = (await wipeIfVisible(site, surveyed))
       ? await unmountSite(site, policy, { surveyed })
       : ((await uncoverAndWipe(site, policy)) ?? (await unmountSite(site, policy)));
     if (blocked) return blocked;
-    await policy.afterUnmount?.();
+    await site.afterUnmount?.();
     return removeFiles(isInMemory ? { ...site, waitsForContainers: false } : site, policy);
   };
 
-  const blocked = await attempt(given ?? (await index.current()));
+  const blocked = await attempt(await currentTable(site, policy));
   if (blocked?.reason !== MOUNT_APPEARED) return blocked;
   // The kernel has contradicted the index, so a rename may have brought a mount here.
-  return attempt(await index.reload());
+  return attempt(await site.place.namespace.index.reload());
+}
+
+async function mayExist({ place }: Site): Promise<boolean> {
+  const look = place.parent.run([locate(place.name)]);
+  return look.catch(ignoring('ENOENT')).then(Boolean, () => true);
+}
+
+/** A volume and its subPaths. The table is consulted only if `known` is not all that is there. */
+export async function tearDownVolume(
+  site: Site,
+  subPaths: Site,
+  known: readonly KnownMount[],
+  policy: TeardownPolicy,
+): Promise<VolumeError | undefined> {
+  const outcome = await removeKnownMounts(site, subPaths, known);
+  if (outcome === 'gone') return undefined;
+  if (outcome === 'unmounted') {
+    const blocked = await removeFiles(site, policy);
+    if (blocked?.reason !== MOUNT_APPEARED) return blocked;
+  } else if (await mayExist(subPaths)) {
+    const blocked = await tearDown(subPaths, policy);
+    if (blocked) return wipeMeanwhile(site, blocked);
+  }
+  return tearDown(site, policy);
 }

@@ -9,6 +9,7 @@ import {
   holdNamespaceCopy,
   holdOpenFile,
   isMounted,
+  mountTmpfs,
   mountsUnder,
   needsRoot,
   plantCanary,
@@ -62,6 +63,16 @@ t.test('after the grace period it is detached, and an event names the holder', a
     holders: [{ pid: holder.pid }],
     pod: { name: 'p' },
   });
+});
+
+t.test('a directory named volumeDevices does not make a mount a raw device', async (t) => {
+  const root = `${scratch(t)}/volumeDevices/root`;
+  const node = await openManager(t, root, { detachAfterMs: 0 });
+  const paths = await node.up(pod('p', [volumes.memory(), volumes.disk()]));
+  await holdCwd(t, paths.memory);
+  await holdCwd(t, mountTmpfs(`${paths.disk}/volumeDevices/inner`));
+  await node.down('p');
+  t.same(mountsUnder(root), []);
 });
 
 t.test('a busy disk is never detached lazily', needsRoot('loop devices'), async (t) => {
@@ -180,4 +191,15 @@ t.test('a bind of a file that has been deleted does not keep a disk emptyDir', a
   fs.unlinkSync(`${paths.disk}/file`);
   await node.down('p');
   t.equal(fs.readFileSync(`${dir}/bound`, 'utf8'), 'still here');
+});
+
+t.test('a deletion that can be neither stored nor finished is refused, and goes on', async (t) => {
+  const root = scratch(t);
+  const node = await openManager(t, root, { detachAfterMs: Infinity });
+  const paths = await node.up(pod('p', [volumes.memory()]));
+  const holder = await holdCwd(t, mountTmpfs(paths.pod));
+  await t.rejects(node.startDeleting('p'), { reason: 'DeletionNotStored', message: /EXDEV/ });
+  await holder.release();
+  await node.gone('p');
+  t.same(mountsUnder(root), []);
 });

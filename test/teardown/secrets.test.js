@@ -9,6 +9,7 @@ import {
   isMounted,
   mountTmpfs,
   plantCanary,
+  run,
   scratch,
   snapshot,
 } from '../support/index.js';
@@ -51,14 +52,42 @@ t.test('a secret under a busy cover is wiped once that has been detached', async
   t.same(fs.readdirSync(container.view), []);
 });
 
+t.test('a secret is wiped while its cover is busy, and the cover is left alone', async (t) => {
+  const dir = scratch(t, { shared: true });
+  const node = await openManager(t, `${dir}/root`, { detachAfterMs: Infinity });
+  const paths = await node.up(SECRET, pod('p', [volumes.secret('s')]));
+  const container = await holdInContainer(t, paths.secret);
+  const planted = plantCanary(mountTmpfs(paths.secret));
+  const holder = await holdCwd(t, paths.secret);
+  await node.startDeleting('p');
+  await eventually(() => node.statusOf('p').volumes[0].reason === 'Busy');
+  t.same(fs.readdirSync(container.view), []);
+  t.strictSame(snapshot(paths.secret), planted);
+  await holder.release();
+  await node.gone('p');
+});
+
+for (const options of ['remount,ro', 'remount,bind,ro']) {
+  t.test(`a secret is wiped after ${options}`, async (t) => {
+    const node = await openManager(t, scratch(t));
+    const paths = await node.up(SECRET, pod('p', [volumes.secret('s')]));
+    const container = await holdInContainer(t, paths.secret);
+    run('mount', ['-n', '-o', options, paths.secret]);
+    await node.down('p');
+    t.same(fs.readdirSync(container.view), []);
+  });
+}
+
 t.test('uncovering a secret unmounts nothing outside the pod', async (t) => {
   const dir = scratch(t, { shared: true });
   const node = await openManager(t, `${dir}/root`);
   const paths = await node.up(SECRET, pod('p', [volumes.secret('s')]));
   // The two are peers, so what covers one covers the other.
+  const container = await holdInContainer(t, paths.secret);
   const planted = plantCanary(mountTmpfs(bind(paths.secret, `${dir}/peer`)));
   await node.startDeleting('p');
   await eventually(() => node.statusOf('p').volumes[0].reason === 'WouldPropagate');
+  t.same(fs.readdirSync(container.view), []);
   t.strictSame(snapshot(`${dir}/peer`), planted);
 });
 

@@ -1,0 +1,77 @@
+/** Teardown with no look at the mount table: try, and let the kernel refuse. */
+import { unmountStep } from '../mount/mount-steps.js';
+import { split } from '../mount/paths.js';
+import * as steps from '../mount/steps.js';
+import { fromAbove, pruning } from './remove-files.js';
+import type { Site } from './site.js';
+
+/** A mount that this process made or adopted, as it was then. */
+export interface KnownMount {
+  path: string;
+  mountId: number;
+  /** Undefined if something else was on top already. */
+  identity: string | undefined;
+  isOwnTmpfs: boolean;
+  /** It has no server, so unmounting it can't hang. */
+  isLocal: boolean;
+}
+
+const isTrusted = (mount: KnownMount): mount is KnownMount & { identity: string } =>
+  mount.identity !== undefined && (mount.isOwnTmpfs || mount.isLocal);
+
+/**
+ * In one trip, unmounts a volume's known mounts and removes their mount points, subPaths first.
+ * Nothing is detached lazily, so whatever else is there stops it: a holder, a submount or a lower
+ * layer with EBUSY, a cover with EXDEV, and a file under a mount point with ENOTEMPTY.
+ * `unmounted`: the subPaths have gone, and the files wait for a search for their users.
+ */
+export async function removeKnownMounts(
+  site: Site,
+  subPaths: Site,
+  known: readonly KnownMount[],
+): Promise<'gone' | 'unmounted' | 'refused'> {
+  if (site.afterUnmount || !known.every(isTrusted)) return 'refused';
+  const own = known.find(({ path }) => path === site.place.path);
+  // Under any other mount lies a directory whose files need the checks that the planner makes.
+  if (site.contents !== 'kept' && own && !own.isOwnTmpfs) return 'refused';
+  const needsSearch = !own && site.waitsForContainers;
+
+  const removeEmpty = (path: string) => steps.removeEmpty(fromAbove(site, path));
+  const remove = ({ path, identity, mountId }: (typeof known)[number]): steps.Step[] => [
+    steps.expectIdentity(identity, fromAbove(site, path)),
+    unmountStep(fromAbove(site, path), 0, mountId),
+    removeEmpty(path),
+  ];
+  const binds = known.filter((mount) => mount !== own);
+  const containers = new Set(binds.map(({ path }) => split(path).parent));
+  const wipe =
+    own && site.contents === 'secret'
+      ? [
+          ...site.place.parent.across(site.place.name).route(),
+          steps.expectIdentity(own.identity),
+          steps.expectTmpfs,
+          steps.removeContents,
+        ]
+      : [];
+  const removeBare =
+    site.contents === 'kept'
+      ? steps.tolerating(removeEmpty(site.place.path), 'ENOENT')
+      : steps.removeTree(fromAbove(site, site.place.path));
+  const batch = [
+    ...wipe,
+    ...site.boundary.parent.route(),
+    ...binds.flatMap(remove),
+    ...[...containers].map(removeEmpty),
+    steps.tolerating(removeEmpty(subPaths.place.path), 'ENOENT'),
+    ...(binds.length > 0 ? pruning(subPaths) : []),
+    ...(needsSearch ? [] : [...(own ? remove(own) : [removeBare]), ...pruning(site)]),
+  ];
+  try {
+    await site.place.namespace.run(batch);
+    return needsSearch ? 'unmounted' : 'gone';
+  } catch (error) {
+    // The planner will meet the same obstacle, and can explain it.
+    if (error instanceof Error && 'syscall' in error) return 'refused';
+    throw error;
+  }
+}
