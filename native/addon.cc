@@ -18,26 +18,43 @@ namespace {
 
 using Call = const Napi::CallbackInfo&;
 
+// The threads of a namespace. Only a thread can be in a joined one, so there synchronous calls have
+// one to themselves: the event loop must never wait its turn behind other calls.
+struct Threads {
+  Threads(const Handle& mountNamespace, size_t maxThreads)
+      : shared(std::make_shared<Pool>(mountNamespace, maxThreads)),
+        reserved(mountNamespace ? std::make_shared<Pool>(mountNamespace, 1, true) : nullptr) {}
+  ~Threads() {
+    shared->retire();
+    if (reserved) reserved->retire();
+  }
+  Threads(const Threads&) = delete;
+  Threads& operator=(const Threads&) = delete;
+
+  const std::shared_ptr<Pool> shared;
+  const std::shared_ptr<Pool> reserved;
+};
+
 // (namespace path | null, thread cap)
 Napi::Value createPool(Call call) {
   const Value path = fromJs(call[0]);
-  Fd mountNamespace;
+  Handle mountNamespace;
   if (!path.isNull()) {
-    mountNamespace = openAt(AT_FDCWD, path.text().c_str(), O_RDONLY | O_NONBLOCK);
-    if (!mountNamespace) fail("openat2", path.text());
+    Fd fd = openAt(AT_FDCWD, path.text().c_str(), O_RDONLY | O_NONBLOCK);
+    if (!fd) fail("openat2", path.text());
+    mountNamespace = std::make_shared<Fd>(std::move(fd));
   }
   const auto maxThreads = fromJs(call[1]).integer<size_t>();
-  return Boxed<Pool>::wrap(call.Env(),
-                           std::make_shared<Pool>(std::move(mountNamespace), maxThreads));
+  return Boxed<Threads>::wrap(call.Env(), std::make_shared<Threads>(mountNamespace, maxThreads));
 }
 
 Napi::Value closePool(Call call) {
-  if (const auto pool = std::exchange(Boxed<Pool>::slot(call[0]), nullptr)) pool->retire();
+  Boxed<Threads>::slot(call[0]).reset();
   return {};
 }
 
 Napi::Value poolLoad(Call call) {
-  const auto [threads, stuck] = Boxed<Pool>::unwrap(call[0])->load();
+  const auto [threads, stuck] = Boxed<Threads>::unwrap(call[0])->shared->load();
   return toJs(call.Env(), Value::Record{{"threads", threads}, {"stuck", stuck}});
 }
 
@@ -52,8 +69,8 @@ Napi::Value submit(Call call) {
   batch.isolation = fromJs(call[4]);
   batch.deadline = std::chrono::milliseconds(fromJs(call[5]).integer<int64_t>());
   if (!call[6].IsUndefined()) batch.progress = Boxed<Progress>::unwrap(call[6]);
-  Boxed<Dispatcher>::unwrap(call[0])->submit(*Boxed<Pool>::unwrap(call[1]), std::move(batch),
-                                             call[2].As<Napi::Number>());
+  Boxed<Dispatcher>::unwrap(call[0])->submit(*Boxed<Threads>::unwrap(call[1])->shared,
+                                             std::move(batch), call[2].As<Napi::Number>());
   return {};
 }
 
@@ -67,7 +84,8 @@ Napi::Value runSync(Call call) {
   Batch batch;
   batch.calls = fromJs(call[1]);
   batch.isolation = false;
-  return Dispatcher::runAndWait(call.Env(), *Boxed<Pool>::unwrap(call[0]), std::move(batch));
+  return Dispatcher::runAndWait(call.Env(), Boxed<Threads>::unwrap(call[0])->reserved.get(),
+                                std::move(batch));
 }
 
 // Outside the batch machinery, and with no allocation, because callers count its nanoseconds.

@@ -84,11 +84,11 @@ void Dispatcher::keepAlive(Napi::Env env, bool wanted) {
   (wanted ? napi_ref_threadsafe_function : napi_unref_threadsafe_function)(env, wake_);
 }
 
-Napi::Value Dispatcher::runAndWait(Napi::Env env, Pool& pool, Batch batch) {
-  if (pool.joinsNamespace()) {
+Napi::Value Dispatcher::runAndWait(Napi::Env env, Pool* pool, Batch batch) {
+  if (pool != nullptr) {
     auto job = std::make_unique<AwaitedJob>(std::move(batch));
     std::future<Batch> done = job->done.get_future();
-    pool.submit(std::move(job));
+    pool->submit(std::move(job));
     Batch finished = done.get();
     return outcomeOf(env, finished);
   }

@@ -23,7 +23,8 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
   // Whether the event loop waits for outcomes. Calls that nobody awaits must not hold up exit.
   void keepAlive(Napi::Env env, bool wanted);
 
-  static Napi::Value runAndWait(Napi::Env env, Pool& pool, Batch batch);
+  // With no pool, on the calling thread.
+  static Napi::Value runAndWait(Napi::Env env, Pool* pool, Batch batch);
 
  private:
   class AsyncJob;

@@ -17,6 +17,7 @@ using namespace std::chrono_literals;
 constexpr auto kSpin = 50us;
 constexpr auto kIdleLife = 5s;
 constexpr auto kStuckAfter = 2s;
+constexpr auto kRetryAfter = 100ms;
 // It also holds a child's stack, and the thread-local storage of every library in the process.
 constexpr size_t kStackSize = 2UL * 1024 * 1024;
 
@@ -64,6 +65,21 @@ Pool::Load Pool::load() {
   return {threads_, static_cast<size_t>(stuck)};
 }
 
+template <void (Pool::*main)()>
+int Pool::start() {
+  auto self = std::make_unique<std::shared_ptr<Pool>>(shared_from_this());
+  const auto enter = [](void* argument) -> void* {
+    const std::unique_ptr<std::shared_ptr<Pool>> pool(
+        static_cast<std::shared_ptr<Pool>*>(argument));
+    pthread_setname_np(pthread_self(), "mountwarden");
+    (pool->get()->*main)();
+    return nullptr;
+  };
+  const int error = startThread(enter, self.get());
+  if (error == 0) static_cast<void>(self.release());  // The thread owns it now.
+  return error;
+}
+
 void Pool::summon(Lock& lock) {
   if (queue_.empty() || seekers_ > 0) return;
   if (!sleepers_.empty()) {
@@ -75,29 +91,45 @@ void Pool::summon(Lock& lock) {
     sleeper->wake.notify_one();
     return;
   }
-  auto self = std::make_unique<std::shared_ptr<Pool>>(shared_from_this());
-  const auto main = [](void* argument) -> void* {
-    const std::unique_ptr<std::shared_ptr<Pool>> pool(
-        static_cast<std::shared_ptr<Pool>*>(argument));
-    (*pool)->serve();
-    return nullptr;
-  };
-  if (const int error = startThread(main, self.get())) {
-    refuseQueued(lock, SysError(error, "pthread_create"));
-    return;
+  const bool isAtCap = threads_ >= maxThreads_;
+  const int error = isAtCap ? EAGAIN : start<&Pool::serve>();
+  if (error == 0) {
+    threads_++;
+    seekers_++;
+    if (!hasWatcher_ && !isResident_) hasWatcher_ = start<&Pool::watch>() == 0;
+  } else if (!jobStarts_.empty() && Clock::now() < jobStarts_.back() + kStuckAfter) {
+    shortage_.notify_one();
+  } else if (isAtCap) {
+    refuseQueued(lock, SysError(EAGAIN, "queue", {},
+                                "all " + std::to_string(maxThreads_) +
+                                    " native threads are stuck in calls that have not returned"));
+  } else {
+    refuseQueued(lock, SysError(error, "pthread_create", {},
+                                "no native thread is free, and the system allows no more"));
   }
-  static_cast<void>(self.release());  // The thread owns it now.
-  threads_++;
-  seekers_++;
+}
+
+// Takes no job, so it can try again for those that wait, and tell them when it is in vain. It
+// starts with the first thread, since it is needed just when no thread can be started.
+void Pool::watch() {
+  Lock lock(mutex_);
+  while (threads_ > 0) {
+    if (queue_.empty()) {
+      shortage_.wait(lock);
+    } else {
+      shortage_.wait_for(lock, kRetryAfter);
+      summon(lock);
+    }
+  }
+  hasWatcher_ = false;
 }
 
 std::optional<SysError> Pool::prepareThread() const {
-  pthread_setname_np(pthread_self(), "mountwarden");
   // Seccomp may refuse this in an unprivileged container, where queries still work without it.
   ownsWorkingDirectory = unshare(CLONE_FS) == 0;
-  if (joinsNamespace()) {
+  if (mountNamespace_) {
     if (!ownsWorkingDirectory) return SysError(errno, "unshare");
-    if (setns(mountNamespace_.get(), CLONE_NEWNS) < 0) return SysError(errno, "setns");
+    if (setns(mountNamespace_->get(), CLONE_NEWNS) < 0) return SysError(errno, "setns");
   }
   // A copy of the process's working directory would keep that mount busy after a chdir.
   if (ownsWorkingDirectory && chdir("/") < 0) return SysError(errno, "chdir", "/");
@@ -109,26 +141,24 @@ void Pool::serve() {
   Lock lock(mutex_);
   while (unfit && !queue_.empty()) refuseQueued(lock, *unfit);
   while (!unfit && awaitJob(lock)) {
-    if (!awaitRoom(lock)) continue;
     std::unique_ptr<Job> job = std::move(queue_.front());
     queue_.pop_front();
     hasWork_ = !queue_.empty();
-    const auto start = jobStarts_.insert(jobStarts_.end(), Clock::now());
+    const auto started = jobStarts_.insert(jobStarts_.end(), Clock::now());
     seekers_--;
     summon(lock);
     lock.unlock();
     job->run();
     lock.lock();
-    jobStarts_.erase(start);
+    jobStarts_.erase(started);
     seekers_++;
-    jobEnded_.notify_all();
     lock.unlock();
     Job& finished = *job;
     finished.report(std::move(job));
     lock.lock();
   }
   seekers_--;
-  threads_--;
+  if (--threads_ == 0) shortage_.notify_one();
 }
 
 // False when the thread should end.
@@ -144,27 +174,18 @@ bool Pool::awaitJob(Lock& lock) {
     Sleeper self;
     sleepers_.push_back(&self);
     seekers_--;
-    self.wake.wait_for(lock, kIdleLife, [&] { return self.woken || isRetired_; });
+    const auto isCalled = [&] { return self.woken || isRetired_; };
+    if (isResident_) {
+      self.wake.wait(lock, isCalled);
+    } else {
+      self.wake.wait_for(lock, kIdleLife, isCalled);
+    }
     if (self.woken) continue;
     std::erase(sleepers_, &self);
     seekers_++;
     return false;
   }
   return true;
-}
-
-// One thread more than the cap exists. It takes no job, so it can tell callers why they'd wait.
-bool Pool::awaitRoom(Lock& lock) {
-  if (jobStarts_.size() < maxThreads_) return true;
-  const auto giveUpAt = jobStarts_.back() + kStuckAfter;
-  if (Clock::now() < giveUpAt) {
-    jobEnded_.wait_until(lock, giveUpAt);
-  } else {
-    refuseQueued(lock, SysError(EAGAIN, "queue", {},
-                                "all " + std::to_string(maxThreads_) +
-                                    " native threads are stuck in calls that have not returned"));
-  }
-  return false;
 }
 
 void Pool::refuseQueued(Lock& lock, const SysError& reason) {

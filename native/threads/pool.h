@@ -27,18 +27,21 @@ class Job {
 // The threads of one mount namespace. They are detached, so a stuck one never holds up exit.
 //
 // While a job is queued, some thread that is not in a job is on its way to it. So a job never
-// waits behind a stuck one, no timer has to watch for that, and quick jobs share a few threads.
+// waits behind a stuck one, and quick jobs share a few threads. Where the cap or the system allows
+// no more threads, jobs wait for the busy ones, and are refused once those are all stuck.
 class Pool : public std::enable_shared_from_this<Pool> {
  public:
-  // With no `mountNamespace`, threads stay in the process's own.
-  Pool(Fd mountNamespace, size_t maxThreads)
-      : mountNamespace_(std::move(mountNamespace)), maxThreads_(maxThreads) {}
+  // With no `mountNamespace`, threads stay in the process's own. A resident pool is for one job at
+  // a time, and keeps its thread until it is retired.
+  Pool(Handle mountNamespace, size_t maxThreads, bool isResident = false)
+      : mountNamespace_(std::move(mountNamespace)),
+        maxThreads_(maxThreads),
+        isResident_(isResident) {}
 
   void submit(std::unique_ptr<Job> job);
   // Lets idle threads go at once, and with them their hold on the namespace.
   void retire();
 
-  bool joinsNamespace() const { return static_cast<bool>(mountNamespace_); }
   struct Load {
     size_t threads;
     size_t stuck;
@@ -53,23 +56,27 @@ class Pool : public std::enable_shared_from_this<Pool> {
     bool woken = false;
   };
 
+  template <void (Pool::*main)()>
+  int start();
   void serve();
+  void watch();
   std::optional<SysError> prepareThread() const;
   bool awaitJob(Lock& lock);
-  bool awaitRoom(Lock& lock);
   void summon(Lock& lock);
   void refuseQueued(Lock& lock, const SysError& reason);
 
-  const Fd mountNamespace_;
+  const Handle mountNamespace_;
   const size_t maxThreads_;
+  const bool isResident_;
   std::mutex mutex_;
   std::deque<std::unique_ptr<Job>> queue_;
   std::atomic<bool> hasWork_ = false;
   std::vector<Sleeper*> sleepers_;
   std::list<Clock::time_point> jobStarts_;
-  std::condition_variable jobEnded_;
+  std::condition_variable shortage_;
   size_t threads_ = 0;
   size_t seekers_ = 0;  // Awake and not in a job.
+  bool hasWatcher_ = false;
   bool isSpinning_ = false;
   bool isRetired_ = false;
 };
