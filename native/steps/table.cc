@@ -29,19 +29,19 @@ Value readMountInfo(Cursor& /*unused*/, const Arguments& /*unused*/) {
   return parseMountInfo(readToEnd(openOfThisThread("mountinfo").get(), "mountinfo")).finish();
 }
 
-// (handle | null): some whole lines and, unless they are the last, the handle to go on from.
+// (handle | null, bytes): some whole lines and, unless they are the last, the handle to go on from.
 Value readSomeMountInfo(Cursor& /*unused*/, const Arguments& arguments) {
-  constexpr size_t kPartBytes = 128UL * 1024;
+  const auto wanted = arguments[1].integer<size_t>();
   const Value handle =
       arguments[0].isNull() ? toHandle(openOfThisThread("mountinfo")) : arguments[0];
   std::string text;
-  text.reserve(2 * kPartBytes);
   std::array<char, 32768> chunk;
+  text.reserve(wanted + chunk.size());
   ssize_t size = 0;
   do {
     size = check(read(handle.handle()->get(), chunk.data(), chunk.size()), "read", "mountinfo");
     text.append(chunk.data(), size);
-  } while (size > 0 && (text.size() < kPartBytes || text.back() != '\n'));
+  } while (size > 0 && (text.size() < wanted || text.back() != '\n'));
   Value::Record part;
   part.emplace_back("lines", Value::Bytes{std::move(text)});
   part.emplace_back("rest", size > 0 ? handle : Value());
@@ -123,8 +123,8 @@ Value openRenameEvents(Cursor& /*unused*/, const Arguments& /*unused*/) {
 
 // (handle): adds the filesystem of the current place.
 Value watchRenames(Cursor& cursor, const Arguments& arguments) {
-  check(fanotify_mark(arguments[0].handle()->get(), FAN_MARK_ADD | FAN_MARK_FILESYSTEM,
-                      FAN_MOVED_FROM | FAN_ONDIR, procDirectory(),
+  check(fanotify_mark(arguments[0].handle()->get(), FAN_MARK_ADD | kernel::kFanMarkFilesystem,
+                      kernel::kFanMovedFrom | FAN_ONDIR, procDirectory(),
                       procLinkOf(cursor.here.fd()).c_str()),
         "fanotify_mark", cursor.here.path);
   return true;
@@ -134,7 +134,7 @@ Value watchRenames(Cursor& cursor, const Arguments& arguments) {
 Value readRenames(Cursor& /*unused*/, const Arguments& arguments) {
   Value::List names;
   const bool isComplete = drain(arguments[0].handle()->get(), [&](uint64_t, const char* record) {
-    const char* fileHandle = record + sizeof(fanotify_event_info_fid);
+    const char* fileHandle = record + kernel::kFanFileHandleOffset;
     unsigned handleSize = 0;
     std::memcpy(&handleSize, fileHandle, sizeof handleSize);
     names.emplace_back(std::string(fileHandle + sizeof(file_handle) + handleSize));
