@@ -3,6 +3,7 @@
 // Kernel interfaces that are newer than the oldest headers we build with. Calls added since
 // Linux 5.1 have one number on every architecture that Node runs on.
 
+#include <cstddef>
 #include <cstdint>
 
 namespace mw::kernel {
@@ -39,6 +40,7 @@ struct MountAttr {
   uint64_t userNamespace;
 };
 
+constexpr uint64_t kStatxMountRoot = 0x2000;
 constexpr unsigned kStatxMountIdUnique = 0x4000;
 
 struct MountRequest {
@@ -78,7 +80,11 @@ constexpr uint64_t kStatmountSource = 0x200;
 constexpr unsigned kFanReportMount = 0x4000;
 constexpr unsigned kFanReportDirectoryAndName = 0x0C00;
 constexpr unsigned kFanMarkMountNamespace = 0x110;
+constexpr unsigned kFanMarkFilesystem = 0x100;
+constexpr uint64_t kFanMovedFrom = 0x40;
 constexpr uint64_t kFanMountAttach = 0x01000000;
 constexpr uint64_t kFanMountDetach = 0x02000000;
+// A record's header and the filesystem's id come before its file handle.
+constexpr size_t kFanFileHandleOffset = 12;
 
 }  // namespace mw::kernel

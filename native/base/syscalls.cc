@@ -9,6 +9,29 @@
 #include "threads/child.h"
 
 namespace mw {
+namespace {
+
+bool onlyDescends(std::string_view path) {
+  return !path.starts_with('/') && path != ".." && !path.starts_with("../") &&
+         !path.ends_with("/..") && path.find("/../") == std::string_view::npos;
+}
+
+// RESOLVE_BENEATH also gives EXDEV when what it has found is renamed away before the lookup ends.
+// Callers take EXDEV for a mount, and without that flag it can mean nothing else.
+bool hasLostToRename(int directory, const char* path, uint64_t resolve) {
+  if ((resolve & kBeneath) != kBeneath || !onlyDescends(path)) return false;
+  const kernel::OpenHow how{O_PATH | O_CLOEXEC, 0, resolve & ~kernel::kResolveBeneath};
+  const Fd fd(static_cast<int>(syscall(kernel::kOpenat2, directory, path, &how, sizeof how)));
+  return fd || errno != EXDEV;
+}
+
+}  // namespace
+
+void unmaskFilter(long number) {
+  if (errno != EPERM) return;
+  const bool isFiltered = syscall(number, -1L, -1L, -1L, -1L, -1L) < 0 && errno == EPERM;
+  errno = isFiltered ? ENOSYS : EPERM;
+}
 
 Fd openAt(int directory, const char* path, int flags, uint64_t resolve, mode_t mode) {
   const kernel::OpenHow how{static_cast<uint64_t>(flags | O_CLOEXEC), mode, resolve};
@@ -17,7 +40,8 @@ Fd openAt(int directory, const char* path, int flags, uint64_t resolve, mode_t m
   const int attempts = (resolve & kernel::kResolveCached) != 0 ? 1 : 128;
   long fd = -1;
   for (int i = 0; i < attempts; i++) {
-    fd = syscall(kernel::kOpenat2, directory, path, &how, sizeof how);
+    fd = newerCall(kernel::kOpenat2, directory, path, &how, sizeof how);
+    if (fd < 0 && errno == EXDEV && hasLostToRename(directory, path, resolve)) errno = EAGAIN;
     if (fd >= 0 || errno != EAGAIN) break;
   }
   return Fd(static_cast<int>(fd));
@@ -29,7 +53,7 @@ int statAt(int directory, const char* path, int flags, unsigned mask, struct sta
   if (statx(directory, path, flags | AT_STATX_DONT_SYNC | AT_NO_AUTOMOUNT, mask, &out) < 0) {
     return -1;
   }
-  if ((out.stx_attributes_mask & STATX_ATTR_MOUNT_ROOT) != 0) return 0;
+  if ((out.stx_attributes_mask & kernel::kStatxMountRoot) != 0) return 0;
   // Before Linux 5.8 the attribute reads as unset, which would mean "not mounted".
   errno = ENOSYS;
   return -1;
@@ -45,9 +69,8 @@ std::string procLinkOf(int fd) { return "thread-self/fd/" + std::to_string(fd); 
 
 int changeMode(int fd, mode_t mode) {
   if (!isWithheld("fchmodat2")) {
-    if (syscall(kernel::kFchmodat2, fd, "", mode, AT_EMPTY_PATH) == 0) return 0;
-    // A seccomp filter answers EPERM for a call that it doesn't know.
-    if (errno != ENOSYS && errno != EPERM) return -1;
+    if (newerCall(kernel::kFchmodat2, fd, "", mode, AT_EMPTY_PATH) == 0) return 0;
+    if (errno != ENOSYS) return -1;
   }
   return fchmodat(procDirectory(), procLinkOf(fd).c_str(), mode, 0);
 }

@@ -5,7 +5,9 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <string>
 #include <string_view>
 
@@ -17,6 +19,18 @@ namespace mw {
 constexpr uint64_t kBeneath = kernel::kResolveBeneath | kernel::kResolveNoSymlinks;
 constexpr uint64_t kBeneathOnOneMount = kBeneath | kernel::kResolveNoXdev;
 
+// Docker's seccomp profile, and Podman's older ones, answer EPERM for a call that they don't list.
+// The kernel's own EPERM differs: it comes only once the arguments have proved valid.
+void unmaskFilter(long number);
+
+// A call that a kernel may lack or a seccomp filter may refuse. Either gives ENOSYS.
+template <typename... Parameters>
+long newerCall(long number, Parameters... parameters) {
+  const long result = syscall(number, parameters...);
+  if (result < 0) unmaskFilter(number);
+  return result;
+}
+
 // openat2, always close-on-exec.
 Fd openAt(int directory, const char* path, int flags, uint64_t resolve = 0, mode_t mode = 0);
 
@@ -26,7 +40,15 @@ Fd openAt(int directory, const char* path, int flags, uint64_t resolve = 0, mode
 int statAt(int directory, const char* path, int flags, unsigned mask, struct statx& out);
 
 inline bool isMountRoot(const struct statx& status) {
-  return (status.stx_attributes & STATX_ATTR_MOUNT_ROOT) != 0;
+  return (status.stx_attributes & kernel::kStatxMountRoot) != 0;
+}
+
+// Headers from before Linux 5.8 have padding where stx_mnt_id is.
+inline uint64_t mountIdOf(const struct statx& status) {
+  constexpr size_t kOffset = offsetof(struct statx, stx_dev_minor) + sizeof status.stx_dev_minor;
+  uint64_t id = 0;
+  std::memcpy(&id, reinterpret_cast<const char*>(&status) + kOffset, sizeof id);
+  return id;
 }
 
 // This process's /proc, opened before any thread joined a namespace that may have another.

@@ -119,7 +119,7 @@ void References::addDirectory(Kind kind, const std::string& link) {
   if (!path) return;
   struct statx status;
   if (statAt(procDirectory(), link.c_str(), 0, 0, status) < 0) return add(kind, *path);
-  add(kind, *path, status.stx_mnt_id, deviceNumber(status.stx_dev_major, status.stx_dev_minor));
+  add(kind, *path, mountIdOf(status), deviceNumber(status.stx_dev_major, status.stx_dev_minor));
 }
 
 void References::addDirectories(const std::string& task) {
@@ -138,7 +138,7 @@ void References::addOpenFiles(const std::string& task, bool skipsPathHandles) {
     const bool isKnown = statAt(procDirectory(), (links + fd).c_str(), 0, 0, status) == 0;
     const auto info = isKnown && !skipsPathHandles ? std::string() : proc_.file(infos + fd);
     if (!info || (skipsPathHandles && (numberAfter(*info, "flags:\t", 8) & O_PATH) != 0)) continue;
-    add(kOpenFile, *path, isKnown ? status.stx_mnt_id : numberAfter(*info, "mnt_id:\t", 10),
+    add(kOpenFile, *path, isKnown ? mountIdOf(status) : numberAfter(*info, "mnt_id:\t", 10),
         isKnown ? deviceNumber(status.stx_dev_major, status.stx_dev_minor) : 0);
     // A container's runtime makes a node of its own, so only the number says which device it is.
     if (isKnown && S_ISBLK(status.stx_mode)) {

@@ -27,6 +27,14 @@ Value runStep(Cursor& cursor, const Value::List& call) {
   }
 }
 
+bool holdsDescriptor(const Value& value) {
+  if (value.is<Value::List>()) return std::ranges::any_of(value.list(), holdsDescriptor);
+  if (const auto* record = std::get_if<Value::Record>(&value.variant())) {
+    return std::ranges::any_of(*record, holdsDescriptor, &Value::Record::value_type::second);
+  }
+  return value.is<Handle>();
+}
+
 bool needsChild(const Value& isolation) {
   if (isolation.is<bool>()) return isolation.flag();
   return std::ranges::any_of(isolation.list(),
@@ -75,7 +83,12 @@ void Batch::runSteps() {
   results.reserve(calls.list().size());
   for (const Value& call : calls.list()) {
     if (cursor.progress.isCancelled) throw SysError(ECANCELED, "batch", cursor.here.path);
-    results.push_back(runStep(cursor, call.list()));
+    Value result = runStep(cursor, call.list());
+    // Its number would name some other file of the parent's, which the handle would later close.
+    if (isInChild() && holdsDescriptor(result)) {
+      throw std::logic_error("a child process can't return a descriptor");
+    }
+    results.push_back(std::move(result));
   }
 }
 

@@ -12,7 +12,6 @@
 
 #include "base/syscalls.h"
 #include "steps/batch.h"
-#include "threads/child.h"
 
 namespace mw {
 namespace {
@@ -30,7 +29,6 @@ struct statx statusOf(const Place& place) {
 // (write, exclusive, direct): opens exactly the current place. An exclusive open of a block device
 // fails with EBUSY while any mount, in any namespace or in none, or any other claim holds it.
 Value openDisk(Cursor& cursor, const Arguments& arguments) {
-  if (isInChild()) throw std::logic_error("a child process can't return a descriptor");
   // Opening a FIFO would block, and opening some character devices has effects.
   const mode_t mode = statusOf(cursor.here).stx_mode;
   if (!S_ISBLK(mode) && !S_ISREG(mode)) throw SysError(ENOTBLK, "openat2", cursor.here.path);

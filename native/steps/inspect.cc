@@ -78,14 +78,14 @@ Value stat(Cursor& cursor, const Arguments& arguments) {
                        {"deviceMajor", status.stx_rdev_major},
                        {"deviceMinor", status.stx_rdev_minor},
                        {"modifiedMs", milliseconds(status.stx_mtime)},
-                       {"mountId", status.stx_mnt_id},
+                       {"mountId", mountIdOf(status)},
                        {"isMountPoint", isMountRoot(status)}};
 }
 
 // (path): less than stat tells, but a FUSE mount that is closed to us answers it too.
 Value locate(Cursor& cursor, const Arguments& arguments) {
   const struct statx status = statusOf(cursor.here, arguments[0].text(), 0);
-  return Value::Record{{"mountId", status.stx_mnt_id}, {"isMountPoint", isMountRoot(status)}};
+  return Value::Record{{"mountId", mountIdOf(status)}, {"isMountPoint", isMountRoot(status)}};
 }
 
 Value realPath(Cursor& cursor, const Arguments& /*unused*/) {
@@ -113,7 +113,7 @@ Value usage(Cursor& cursor, const Arguments& /*unused*/) {
 
 // (mount id)
 Value expectMount(Cursor& cursor, const Arguments& arguments) {
-  if (statusOf(cursor.here, "", 0).stx_mnt_id != arguments[0].integer<uint64_t>()) {
+  if (mountIdOf(statusOf(cursor.here, "", 0)) != arguments[0].integer<uint64_t>()) {
     throw SysError(EXDEV, "statx", cursor.here.path, "the mount there has changed");
   }
   return {};

@@ -4,6 +4,7 @@
 #include <sys/ioctl.h>
 #include <sys/sysmacros.h>
 
+#include <array>
 #include <cstring>
 
 #include "base/syscalls.h"
@@ -11,6 +12,16 @@
 
 namespace mw {
 namespace {
+
+// Linux 5.8, which is newer than the oldest headers we build with.
+constexpr unsigned long kLoopConfigure = 0x4C0A;
+struct LoopConfig {
+  uint32_t fd;
+  uint32_t blockSize;
+  loop_info64 info;
+  std::array<uint64_t, 8> reserved;
+};
+static_assert(sizeof(LoopConfig) == 304);
 
 // The number is not reserved: whoever configures it first has it.
 Value freeLoopNumber(Cursor& /*unused*/, const Arguments& /*unused*/) {
@@ -23,11 +34,11 @@ Value freeLoopNumber(Cursor& /*unused*/, const Arguments& /*unused*/) {
 // (backing handle, label): read-only unless the backing file is open for writing. The kernel
 // detaches it at its last close.
 Value attachLoop(Cursor& cursor, const Arguments& arguments) {
-  loop_config config{};
+  LoopConfig config{};
   config.fd = arguments[0].handle()->get();
   config.info.lo_flags = LO_FLAGS_AUTOCLEAR;
   arguments[1].text().copy(reinterpret_cast<char*>(config.info.lo_file_name), LO_NAME_SIZE - 1);
-  check(ioctl(cursor.here.fd(), LOOP_CONFIGURE, &config), "LOOP_CONFIGURE", cursor.here.path);
+  check(ioctl(cursor.here.fd(), kLoopConfigure, &config), "LOOP_CONFIGURE", cursor.here.path);
   return true;
 }
 

@@ -59,8 +59,9 @@ Value setMountAttributes(Cursor& cursor, const Arguments& arguments) {
                                      arguments[1].integer<uint64_t>(),
                                      arguments[2].integer<uint64_t>(), 0};
   const unsigned flags = AT_EMPTY_PATH | (arguments[3].flag() ? kernel::kAtRecursive : 0);
-  check(syscall(kernel::kMountSetattr, cursor.here.fd(), "", flags, &attributes, sizeof attributes),
-        "mount_setattr", cursor.here.path);
+  check(
+      newerCall(kernel::kMountSetattr, cursor.here.fd(), "", flags, &attributes, sizeof attributes),
+      "mount_setattr", cursor.here.path);
   return true;
 }
 
@@ -81,7 +82,7 @@ const char* obstacleTo(const Entry& entry, std::optional<uint64_t> expectedId) {
     return errno == ENOENT ? "absent" : nullptr;
   }
   if (!isMountRoot(status)) return S_ISLNK(status.stx_mode) ? "symlink" : "absent";
-  return expectedId && status.stx_mnt_id != *expectedId ? "covered" : nullptr;
+  return expectedId && mountIdOf(status) != *expectedId ? "covered" : nullptr;
 }
 
 // (name, flags, expected mount id | null)

@@ -6,7 +6,6 @@
 
 #include "base/syscalls.h"
 #include "steps/batch.h"
-#include "threads/child.h"
 
 namespace mw {
 namespace {
@@ -76,14 +75,10 @@ Value hold(Cursor& cursor, const Arguments& /*unused*/) {
   return {};
 }
 
-Value keep(Cursor& cursor, const Arguments& /*unused*/) {
-  if (isInChild()) throw std::logic_error("a child process can't return a descriptor");
-  return cursor.here.handle;
-}
+Value keep(Cursor& cursor, const Arguments& /*unused*/) { return cursor.here.handle; }
 
 // (name): takes the file's lock, for as long as the returned handle is open.
 Value lock(Cursor& cursor, const Arguments& arguments) {
-  if (isInChild()) throw std::logic_error("a child process can't return a descriptor");
   const Entry entry(cursor.here, arguments[0].text());
   Fd fd = openAt(entry.directory(), entry.name.c_str(), O_RDWR | O_CREAT, kBeneathOnOneMount, 0600);
   if (!fd) fail("openat2", entry.path);

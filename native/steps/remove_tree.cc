@@ -53,7 +53,9 @@ Value removeTree(Cursor& cursor, const Arguments& arguments) {
       break;
     }
     if (unlinkat(entry.directory(), name, isDirectory ? AT_REMOVEDIR : 0) == 0) return true;
-    if (errno != ENOTEMPTY && errno != ENOTDIR && errno != EISDIR) break;
+    // It was swapped. To a caller, ENOTDIR would mean that the parent is none, and so success.
+    if (errno == ENOTDIR && isDirectory) errno = EAGAIN;
+    if (errno != ENOTEMPTY && errno != EAGAIN && errno != EISDIR) break;
   }
   if (errno == ENOENT) return true;
   if (errno == EXDEV || errno == EBUSY) throw SysError(EXDEV, "rmdir", entry.path, kMetMount);

@@ -86,7 +86,8 @@ void TreeWalk::descend(std::string name, int passes) {
     if (errno == EXDEV) {
       visitMount(name.c_str());
     } else if (errno == ENOTDIR || errno == ELOOP) {
-      visitFile(parent.fd.get(), name.c_str());  // Swapped since it was listed.
+      // Swapped since it was listed, and it may be swapped back.
+      if (!visitFile(parent.fd.get(), name.c_str())) revisit(std::move(name), passes);
     } else if (errno != ENOENT) {
       noteFailure(errno, "openat2", name.c_str());
     }
@@ -113,10 +114,14 @@ void TreeWalk::ascend() {
     return;
   }
   if (visitDirectory(levels_.back().fd.get(), done.name.c_str(), done.fd.get())) return;
-  if (done.passes < kMaxPasses) {
-    descend(std::move(done.name), done.passes + 1);
+  revisit(std::move(done.name), done.passes);
+}
+
+void TreeWalk::revisit(std::string name, int passes) {
+  if (passes < kMaxPasses) {
+    descend(std::move(name), passes + 1);
   } else {
-    noteFailure(ENOTEMPTY, "rmdir", done.name.c_str(), "something keeps writing to it");
+    noteFailure(ENOTEMPTY, "rmdir", name.c_str(), "something keeps writing to it");
   }
 }
 

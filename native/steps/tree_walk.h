@@ -50,6 +50,7 @@ class TreeWalk {
   void visitFiles(int parent, std::vector<std::string>& names);
   void descend(std::string name, int passes);
   void ascend();
+  void revisit(std::string name, int passes);
   bool reopenParent(int child);
 
   Progress& progress_;

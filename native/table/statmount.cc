@@ -7,7 +7,7 @@
 
 #include "base/error.h"
 #include "base/features.h"
-#include "base/kernel.h"
+#include "base/syscalls.h"
 
 namespace mw {
 namespace {
@@ -25,7 +25,7 @@ long statmount(uint64_t uniqueId, uint64_t mask, void* buffer, size_t size) {
     return -1;
   }
   const kernel::MountRequest request{.mountId = uniqueId, .parameter = mask};
-  return syscall(kernel::kStatmount, &request, buffer, size, 0);
+  return newerCall(kernel::kStatmount, &request, buffer, size, 0);
 }
 
 // The kernel leaves an empty string's bit out of the mask.
@@ -97,7 +97,7 @@ std::vector<uint64_t> listMountIds() {
     const kernel::MountRequest request{.mountId = kernel::kListFromRoot,
                                        .parameter = ids.empty() ? 0 : ids.back()};
     const long count =
-        check(syscall(kernel::kListmount, &request, page.data(), page.size(), 0), "listmount");
+        check(newerCall(kernel::kListmount, &request, page.data(), page.size(), 0), "listmount");
     if (count == 0) return ids;
     ids.insert(ids.end(), page.begin(), page.begin() + count);
   }

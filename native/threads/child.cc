@@ -186,7 +186,7 @@ bool mayAskServer(const char* path) {
   struct statx status;
   if (statAt(fd.get(), "", 0, kernel::kStatxMountIdUnique, status) < 0) return true;
   if ((status.stx_mask & kernel::kStatxMountIdUnique) != 0) {
-    if (const auto magic = filesystemMagicOf(status.stx_mnt_id)) return *magic == kFuseMagic;
+    if (const auto magic = filesystemMagicOf(mountIdOf(status))) return *magic == kFuseMagic;
   }
   // statfs would tell, but it asks the server. Before Linux 6.8 FUSE knows no file attributes, and
   // the common local filesystems do.

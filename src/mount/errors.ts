@@ -52,7 +52,7 @@ const HINTS: Partial<Record<string, string>> = {
   'EXDEV openat2': 'a mount is in the way',
   'ELOOP openat2': 'a symbolic link is in the way',
   'ENOSYS statx': 'mountwarden needs Linux 5.8 or later',
-  'ENOSYS openat2': 'mountwarden needs Linux 5.8 or later',
+  'ENOSYS openat2': 'mountwarden needs Linux 5.8 or later, and no seccomp filter on this call',
 };
 
 function hintFor(code: string, syscall: string): string | undefined {

@@ -39,3 +39,15 @@ export async function inProcess(main, args = [], { wrapper = [], env = {} } = {}
   });
   return JSON.parse(stdout);
 }
+
+/** A wrapper for `inProcess`: a seccomp filter that answers EPERM to these calls, as Docker's can. */
+export function refusing(...numbers) {
+  const [LOAD, JUMP_IF_EQUAL, RETURN, EPERM, ALLOW] = [0x20, 0x15, 0x06, 0x50001, 0x7fff0000];
+  const refusals = numbers.flatMap((number) => [JUMP_IF_EQUAL, 0, 1, number, RETURN, 0, 0, EPERM]);
+  const filter = [LOAD, 0, 0, 0, ...refusals, RETURN, 0, 0, ALLOW];
+  const prctl = { x64: 157, arm64: 167 }[process.arch];
+  const script = `my $filter = pack "(SCCL)*", ${filter.join(',')};
+    syscall(${prctl}, 22, 2, pack("S x6 P", ${filter.length / 4}, $filter)) == 0 or die "seccomp: $!";
+    exec @ARGV`;
+  return ['perl', '-e', script];
+}

@@ -1,6 +1,25 @@
-import { existsSync, readFileSync, readdirSync, symlinkSync, writeFileSync } from 'node:fs';
+import {
+  existsSync,
+  readFileSync,
+  readdirSync,
+  renameSync,
+  symlinkSync,
+  writeFileSync,
+} from 'node:fs';
 import t from 'tap';
-import { bind, mountTmpfs, plantCanary, run, scratch, snapshot } from '../support/index.js';
+import { Namespace } from '../../dist/mount/namespace.js';
+import { enter, open } from '../../dist/mount/steps.js';
+import {
+  bind,
+  eventually,
+  fuseServer,
+  mountTmpfs,
+  needsRoot,
+  plantCanary,
+  run,
+  scratch,
+  snapshot,
+} from '../support/index.js';
 import { startChild } from '../support/processes.js';
 import { againWithout, directory, inProcess } from './helpers.js';
 import { removeTree } from 'mountwarden';
@@ -92,6 +111,20 @@ t.test('stays inside while a process swaps directories for symlinks', async (t) 
   t.notOk(existsSync(tree));
   t.equal(readFileSync(`${spare}/neighbour`, 'utf8'), 'data');
   assertIntact();
+});
+
+t.test('takes no rename for a mount', needsRoot('FUSE'), async (t) => {
+  const { dir, tree } = withOutside(t);
+  const enterTree = (path) => Namespace.own.run([open(tree), enter(path, { crossMounts: true })]);
+  // The server holds the lookup up while its directory leaves the tree.
+  const server = await fuseServer(t, `${tree}/moving/served`);
+  await server.silence();
+  const lookup = t.rejects(enterTree('moving/served/a'), { code: 'ENOENT' });
+  await eventually(() => server.swallowed() > 0);
+  renameSync(`${tree}/moving`, `${dir}/moved`);
+  await server.resume();
+  await lookup;
+  await t.rejects(enterTree('../outside'), { code: 'EXDEV' });
 });
 
 t.test('an aborted signal removes nothing', async (t) => {

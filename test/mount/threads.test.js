@@ -2,6 +2,8 @@ import { once } from 'node:events';
 import { readdirSync, writeFileSync } from 'node:fs';
 import { Worker } from 'node:worker_threads';
 import t from 'tap';
+import { Namespace } from '../../dist/mount/namespace.js';
+import { open, step } from '../../dist/mount/steps.js';
 import {
   eventually,
   fuseServer,
@@ -118,6 +120,13 @@ t.test('refuses what is not a mount namespace', async (t) => {
     path,
     message: /not a mount namespace/,
   });
+});
+
+t.test('no step returns a descriptor from a child', async (t) => {
+  for (const name of ['keep', 'openMountInfo', 'openMemoryFile', 'openTripwire']) {
+    const run = Namespace.own.run([open('/'), step(name)], { isolation: true });
+    await t.rejects(run, { message: /can't return a descriptor/ }, name);
+  }
 });
 
 againWithout(t, import.meta.filename);
