@@ -1,7 +1,7 @@
 #!/bin/bash
 # Installs mountwarden the ways that users do, each in an empty folder. There it sets up and tears
 # down a pod with the command, loads both entries by import and by require(), and compiles a strict
-# TypeScript consumer.
+# TypeScript consumer. The tarball must hold a prebuild for glibc 2.28, which takes micromamba.
 #
 # Usage: check-package.sh [WAY… | all]
 #   tarball, no-scripts   The default, since they compile nothing.
@@ -26,6 +26,16 @@ install() { npm install --no-audit --no-fund --prefer-offline --loglevel=error "
 tarball() {
   compgen -G "$work/*.tgz" && return
   (cd "$repo" && npm pack --pack-destination "$work" >&2) && echo "$work"/*.tgz
+}
+
+check_prebuild() {
+  local addon newest
+  addon=$(compgen -G 'node_modules/mountwarden/prebuilds/*/*.glibc.node') ||
+    { echo 'the tarball has none' >&2 && return 1; }
+  newest=$(readelf --version-info "$addon" | grep -o 'GLIBC[A-Z0-9_.]*' | sort -V | tail -1)
+  [[ $(printf '%s\n' GLIBC_2.28 "$newest" | sort -V | tail -1) == GLIBC_2.28 ]] ||
+    { echo "it needs $newest" >&2 && return 1; }
+  ! readelf --dynamic "$addon" | grep -E 'RPATH|RUNPATH' >&2
 }
 
 # The root is on a tmpfs that goes with the namespace, so the trap meets no mount.
@@ -96,7 +106,9 @@ for way in "$@"; do
     echo "$way: the addon was compiled at install, though npm had packed a prebuilt one" >&2
     exit 1
   fi
-  for check in command entries types; do
+  checks=(command entries types)
+  [[ $way != tarball ]] || checks=(prebuild "${checks[@]}")
+  for check in "${checks[@]}"; do
     echo -n "$way: $check… "
     "check_$check" "$command"
     echo ok

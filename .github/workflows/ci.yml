@@ -21,6 +21,10 @@ jobs:
       - uses: actions/setup-node@v4
         with:
           node-version: ${{ matrix.node }}
+      # It fetches the compiler that the prebuilt addon is made with.
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          init-shell: none
       # Some tests enter a user namespace, where root can't pass through another user's home.
       - run: chmod o+x "$HOME"
       # Root, for loop devices and FUSE.

@@ -1,11 +1,11 @@
 import { spawnSync } from 'node:child_process';
-import { existsSync, readFileSync, rmSync } from 'node:fs';
+import { copyFileSync, existsSync, mkdirSync, readFileSync, rmSync } from 'node:fs';
 import { availableParallelism } from 'node:os';
 import { binOf, capture, fromRoot, root, whenStale } from './tasks.js';
 
 export const ADDON = 'build/Release/mountwarden.node';
 
-const runs = (command) => spawnSync('sh', ['-c', `${command} --version`]).status === 0;
+export const runs = (command) => spawnSync('sh', ['-c', `${command} --version`]).status === 0;
 
 function requireToolchain() {
   const tools = {
@@ -46,12 +46,28 @@ export async function configureAddon() {
   await cmakeJs('configure');
 }
 
+export async function compileAddon(...args) {
+  requireToolchain();
+  console.error('Compiling the addon…');
+  const output = await cmakeJs('build', '--parallel', String(availableParallelism()), ...args);
+  if (output.includes('warning:')) console.error(output);
+}
+
+const FILES = { inputs: ['native', 'CMakeLists.txt'], outputs: [ADDON], stamp: 'build/.stamp' };
+
 export function buildAddon() {
-  const files = { inputs: ['native', 'CMakeLists.txt'], outputs: [ADDON], stamp: 'build/.stamp' };
-  return whenStale(files, async () => {
+  return whenStale(FILES, async () => {
     await configureAddon();
-    console.error('Compiling the addon…');
-    const output = await cmakeJs('build', '--parallel', String(availableParallelism()));
-    if (output.includes('warning:')) console.error(output);
+    await compileAddon();
+  });
+}
+
+/** Spares a second compilation of the same sources. */
+export function adoptAddon(path) {
+  return whenStale(FILES, () => {
+    mkdirSync(fromRoot(ADDON, '..'), { recursive: true });
+    // A new file, since a running process may have the old one mapped.
+    rmSync(fromRoot(ADDON), { force: true });
+    copyFileSync(path, fromRoot(ADDON));
   });
 }

@@ -54,9 +54,9 @@ function buildTypeScript() {
 }
 
 /** Builds what is missing or stale, or exits with the reason. */
-export async function build() {
+export async function build(makeAddon = buildAddon) {
   await installDependencies();
-  const steps = process.platform === 'linux' ? [buildTypeScript, buildAddon] : [buildTypeScript];
+  const steps = process.platform === 'linux' ? [buildTypeScript, makeAddon] : [buildTypeScript];
   const results = await Promise.allSettled(steps.map((step) => step()));
   const failures = results.filter(({ status }) => status === 'rejected');
   if (failures.length > 0) fail(failures.map(({ reason }) => reason.message).join('\n\n'));

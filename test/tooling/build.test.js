@@ -1,6 +1,14 @@
 import { spawnSync } from 'node:child_process';
-import { cpSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
-import { join } from 'node:path';
+import {
+  cpSync,
+  existsSync,
+  mkdirSync,
+  readFileSync,
+  rmSync,
+  symlinkSync,
+  writeFileSync,
+} from 'node:fs';
+import { dirname, join } from 'node:path';
 import t from 'tap';
 import { scratch } from '../support/index.js';
 
@@ -29,6 +37,26 @@ t.test('an install on another system says so and compiles nothing', async (t) =>
   const { status, stderr } = node(['--import', onMac, `${root}/scripts/install.js`], {});
   t.equal(status, 0);
   t.match(stderr, /^mountwarden works only on Linux, and this is darwin\..*\n$/);
+});
+
+t.test('no prebuild is left that needs a glibc past the ceiling', async (t) => {
+  const root = barePackage(t);
+  // The addon stands in for what a system's own compiler makes, and nothing is built.
+  writeFileSync(`${root}/scripts/lib/checkout.js`, 'export const build = () => {};');
+  mkdirSync(`${root}/build/Release`, { recursive: true });
+  writeFileSync(`${root}/strip`, '#!/bin/sh\necho > "$3"', { mode: 0o755 });
+  symlinkSync('/bin/sh', `${root}/sh`);
+  function prepare(command, version, cache = '/elsewhere') {
+    writeFileSync(`${root}/build/Release/mountwarden.node`, `\0GLIBC_2.3.4\0GLIBC_${version}\0`);
+    const npm = { npm_lifecycle_event: 'prepare', npm_command: command, npm_config_cache: cache };
+    const { status } = node([`${root}/scripts/prebuild.js`], { PATH: root, ...npm });
+    return [status, existsSync(`${root}/prebuilds/linux-${process.arch}`)];
+  }
+  t.same(prepare('publish', '2.28'), [0, true]);
+  t.same(prepare('publish', '2.29'), [1, false]);
+  t.same(prepare('pack', 'ABI_DT_RELR'), [0, false]);
+  t.same(prepare('install', '2.36'), [0, false]);
+  t.same(prepare('install', '2.36', dirname(root)), [0, true], 'but for a git dependency');
 });
 
 t.test('a build step runs only when it is stale', async (t) => {
