@@ -20,6 +20,7 @@ const WORK = [
   'cycle',
   'pod',
   'scale',
+  'daemon',
   'trees',
   'hung',
   'reaction',

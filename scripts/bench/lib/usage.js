@@ -6,14 +6,17 @@ import { timed } from './sampling.js';
 
 const RESET_PEAK_RSS = '5';
 
-function peakRssMiB() {
-  const [, kibibytes] = /^VmHWM:\s*(\d+)/m.exec(readFileSync('/proc/self/status', 'utf8'));
+export const resetPeakRss = (pid = 'self') =>
+  writeFileSync(`/proc/${pid}/clear_refs`, RESET_PEAK_RSS);
+
+export function peakRssMiB(pid = 'self') {
+  const [, kibibytes] = /^VmHWM:\s*(\d+)/m.exec(readFileSync(`/proc/${pid}/status`, 'utf8'));
   return kibibytes / 1024;
 }
 
 /** The delays include the millisecond between the monitor's ticks. */
 export async function usageDuring(action) {
-  writeFileSync('/proc/self/clear_refs', RESET_PEAK_RSS);
+  resetPeakRss();
   const delay = monitorEventLoopDelay({ resolution: 1 });
   delay.enable();
   // A stall counts only if the monitor ticks both before and after it.

@@ -2,18 +2,14 @@
 // disk. It runs under scripts/lab/node.sh. The kubelet's times are from its own log, so they leave
 // out the API server and the containers. Ours are the client's, and include the Secret and ConfigMap.
 import assert from 'node:assert/strict';
-import { spawn } from 'node:child_process';
-import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
-import { Agent, request } from 'node:http';
-import { json } from 'node:stream/consumers';
 import { benchmark } from '../lib/bench.js';
 import * as cluster from '../../../test/kubelet/cluster.js';
-import { eventually, run } from '../../../test/support/index.js';
-import { fromRoot } from '../../lib/tasks.js';
+import { run } from '../../../test/support/index.js';
+import { startDaemon, throughSocket } from '../lib/daemon.js';
 import { OURS } from '../lib/names.js';
-import { checkGone, checkReady, nameOf, objectsOf, refsOf } from '../lib/pods.js';
-import { interleave, repeat, timed } from '../lib/sampling.js';
+import { checkReady, nameOf, objectsOf } from '../lib/pods.js';
+import { interleave, repeat } from '../lib/sampling.js';
 
 const LAB = process.env.S;
 const ROOT = `${LAB}/mountwarden`;
@@ -25,47 +21,9 @@ const DAY_MICROS = 86_400e6;
 
 let nextPod = 0;
 
-const agent = new Agent({ keepAlive: true });
-
-async function call(method, path, body) {
-  const outgoing = request({ socketPath: `${ROOT}/mountwarden.sock`, method, path, agent });
-  const [response] = await once(outgoing.end(body && JSON.stringify(body)), 'response');
-  const reply = await json(response);
-  assert.equal(response.statusCode, 200, `${method} ${path}: ${reply.error?.message}`);
-}
-
-async function startDaemon(bench) {
-  const args = [fromRoot('dist/cli/main.js'), 'run', '--root', ROOT];
-  const daemon = spawn(process.execPath, args, { stdio: ['ignore', 'ignore', 'pipe'] });
-  let log = '';
-  daemon.stderr.on('data', (chunk) => (log += chunk));
-  const exited = once(daemon, 'exit');
-  bench.teardown(() => {
-    daemon.kill();
-    return exited;
-  });
-  await eventually(() => call('GET', '/v1/status').then(() => true)).catch((cause) => {
-    throw new Error(`The daemon did not start: ${log}`, { cause });
-  });
-}
-
-async function throughSocket() {
-  const number = nextPod++;
-  const items = objectsOf(number);
-  const wait = `/v1/pods/default/${nameOf(number)}/wait`;
-  const micros = await timed(async () => {
-    await call('POST', '/v1/objects', { apiVersion: 'v1', kind: 'List', items });
-    await call('GET', wait);
-  });
-  checkReady(ROOT, number);
-  await call('POST', '/v1/delete', refsOf(number));
-  await call('GET', `${wait}?until=gone`);
-  checkGone(ROOT, number);
-  return micros;
-}
-
 /** On one connection, as a platform would have. The daemon would close it in the kubelet's turn. */
-const ourTurn = (pods) => repeat(pods, throughSocket).finally(() => agent.destroy());
+const ourTurn = (daemon, pods) =>
+  repeat(pods, () => throughSocket(daemon, nextPod++)).finally(daemon.hangUp);
 
 /** The kubelet sets up only the volumes that a container mounts. */
 function forCluster({ metadata: { name }, spec: { volumes } }) {
@@ -114,11 +72,12 @@ async function throughKubelet() {
 }
 
 await benchmark(async (bench) => {
-  await startDaemon(bench);
-  await ourTurn(bench.isQuick ? 10 : 500);
+  const daemon = startDaemon(bench, ROOT);
+  await daemon.serving();
+  await ourTurn(daemon, bench.isQuick ? 10 : 500);
   await throughKubelet();
   const turns = {
-    [OURS]: () => ourTurn(PODS_PER_TURN),
+    [OURS]: () => ourTurn(daemon, PODS_PER_TURN),
     [KUBELET]: () => repeat(1, throughKubelet),
   };
   const samples = await interleave(turns, { rounds: bench.isQuick ? 2 : 9, count: 1 });
