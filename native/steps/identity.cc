@@ -47,7 +47,7 @@ class Identity {
     check(statAt(directory, name, AT_SYMLINK_NOFOLLOW, STATX_INO, status), "statx", shown);
     const std::string handle = fileHandleOf(directory, name);
     hasHandle = !handle.empty();
-    text = std::to_string(status.stx_mnt_id) + ' ' + std::to_string(status.stx_dev_major) + ':' +
+    text = std::to_string(mountIdOf(status)) + ' ' + std::to_string(status.stx_dev_major) + ':' +
            std::to_string(status.stx_dev_minor) + ' ' +
            (hasHandle ? handle : std::to_string(status.stx_ino));
   }
@@ -58,7 +58,7 @@ Value identify(Cursor& cursor, const Arguments& arguments) {
   Identity identity(cursor.here, arguments[0].text());
   return Value::Record{
       {"identity", std::move(identity.text)},
-      {"mountId", identity.status.stx_mnt_id},
+      {"mountId", mountIdOf(identity.status)},
       {"isMountPoint", isMountRoot(identity.status)},
       {"hasHandle", identity.hasHandle},
       {"hasAttributes", (identity.status.stx_attributes_mask & STATX_ATTR_IMMUTABLE) != 0}};
