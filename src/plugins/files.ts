@@ -1,5 +1,6 @@
 /** What the volumes that are made of an object's keys or a pod's fields have in common. */
 import type { DownwardApiItem, KeysProjection, Pod } from '../spec/objects.js';
+import { writeFiles } from '../volume/atomic-writer.js';
 import { dataOf, valueOf, type DataKind } from '../volume/object-data.js';
 import type { Lookup, VolumeFile, VolumePlugin } from '../volume/plugin.js';
 import { fieldOf, resourceOf } from '../volume/pod-fields.js';
@@ -36,7 +37,7 @@ export const writtenInPlace = {
   isRegenerable: true,
   identity: () => '',
   async setUp(files, context) {
-    await context.writeFiles(files);
+    await writeFiles(context.site, files, { isClosed: true });
     return { path: context.path };
   },
 } satisfies Partial<VolumePlugin<readonly VolumeFile[]>>;

@@ -2,7 +2,7 @@ import type { LocalSource } from '../spec/objects.js';
 import { setUpDeviceVolume } from '../volume/bind-device.js';
 import { ensureBind } from '../volume/ensure-mount.js';
 import type { VolumePlugin } from '../volume/plugin.js';
-import { applyFsGroupUnlessShared } from '../volume/shared-fs-group.js';
+import { bindWithFsGroup } from '../volume/shared-fs-group.js';
 import { directoryAt, LOCAL_PLUGIN, lookAtPath } from './local-path.js';
 
 export const local: VolumePlugin<LocalSource> = {
@@ -21,9 +21,8 @@ export const local: VolumePlugin<LocalSource> = {
     const { site, path } = context;
     const found = await lookAtPath(site, spec.path);
     if (found.isDisk) return setUpDeviceVolume(context);
-    const wasBound = site.top.isMountPoint;
-    await ensureBind(site, await directoryAt(site, spec.path, found));
-    await applyFsGroupUnlessShared(site, wasBound);
+    const source = await directoryAt(site, spec.path, found);
+    await bindWithFsGroup(site, () => ensureBind(site, source));
     return { path };
   },
 };

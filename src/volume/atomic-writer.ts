@@ -27,6 +27,7 @@ const READER_GRACE_MS = 20;
 
 const SETGID = 0o2000;
 const STICKY = 0o1000;
+const CLOSED_MODE = 0o755;
 
 const visibleNames = (payload: Payload): string[] => [...(payload.directories.get('') ?? [])];
 const throughData = (name: string): string => `${DATA}/${name}`;
@@ -35,6 +36,10 @@ function newGenerationName(): string {
   const time = new Date().toISOString().slice(0, 19).replaceAll(/\D/g, '_');
   return `..${time}.${randomInt(2 ** 32)}`;
 }
+
+/** The root has the group of the directories in it, and passes it on if they do. */
+const preparing = ({ directory }: Payload, mode: number): Step =>
+  steps.change({ mode: mode | (directory.mode & SETGID), gid: directory.gid });
 
 /** Writes a whole generation, with its final owners and modes, and only then swaps it in. */
 function publishing({ files, directories, directory }: Payload): Step[] {
@@ -48,14 +53,14 @@ function publishing({ files, directories, directory }: Payload): Step[] {
 }
 
 /** Does it all in one trip if the volume is empty, and tells whether it was. */
-async function writeFirst(root: Place, payload: Payload, prepare: Step): Promise<boolean> {
+async function writeFirst(root: Place, payload: Payload, mode: number): Promise<boolean> {
   const { gid } = payload.directory;
   const results = await root
     .run([
       steps.list('', 1),
       // Dangles until the swap. Its EEXIST ends the batch if there has been a write before.
       steps.makeLink(DATA, NEXT_DATA),
-      prepare,
+      preparing(payload, mode),
       ...publishing(payload),
       ...visibleNames(payload).map((name) => steps.makeLink(name, throughData(name), gid)),
     ])
@@ -66,32 +71,53 @@ async function writeFirst(root: Place, payload: Payload, prepare: Step): Promise
 const isOwnedAs = (status: Status, { mode, uid, gid }: Ownership): boolean =>
   (status.mode & 0o7777) === mode && status.uid === uid && status.gid === gid;
 
+const UNREADABLE = [
+  'ENOENT',
+  'ENOTDIR',
+  'ELOOP',
+  'EINVAL',
+  'EFBIG',
+  'EXDEV',
+  'ENAMETOOLONG',
+] as const;
+
+/** A subPath that is missing is made as a directory. No payload has one without a file below it. */
+async function areBareDirectories(generation: Place, paths: string[]): Promise<boolean> {
+  if (paths.length === 0) return true;
+  const listed = await generation
+    .run(paths.map((path) => steps.list(path)))
+    .catch(ignoring(...UNREADABLE));
+  if (!listed) return false;
+  const children = paths.flatMap((path, at) => (listed[at] ?? []).map((name) => join(path, name)));
+  return areBareDirectories(generation, children);
+}
+
 /** Whether a generation has exactly these files. Whatever can't be read as expected is a no. */
 async function holds(generation: Place, payload: Payload): Promise<boolean> {
   const files = [...payload.files];
   const directories = [...payload.directories];
   const results = await generation
     .run([
-      ...directories.flatMap(([path, { size }]) => [steps.stat(path), steps.list(path, size + 1)]),
+      ...directories.flatMap(([path]) => [steps.stat(path), steps.list(path)]),
       ...files.flatMap(([path, { content }]) => [
         steps.stat(path),
         steps.readFile(path, content.length),
       ]),
     ])
-    .catch(ignoring('ENOENT', 'ENOTDIR', 'ELOOP', 'EINVAL', 'EFBIG', 'EXDEV'));
+    .catch(ignoring(...UNREADABLE));
   if (!results) return false;
   let at = 0;
-  return (
-    directories.every(
-      ([, names]) =>
-        isOwnedAs(results[at++] as Status, payload.directory) &&
-        (results[at++] as string[]).length === names.size,
-    ) &&
-    files.every(
-      ([, file]) =>
-        isOwnedAs(results[at++] as Status, file) && (results[at++] as Buffer).equals(file.content),
-    )
+  const others: string[] = [];
+  for (const [path, names] of directories) {
+    if (!isOwnedAs(results[at++] as Status, payload.directory)) return false;
+    for (const name of results[at++] as string[])
+      if (!names.has(name)) others.push(join(path, name));
+  }
+  const hasFiles = files.every(
+    ([, file]) =>
+      isOwnedAs(results[at++] as Status, file) && (results[at++] as Buffer).equals(file.content),
   );
+  return hasFiles && areBareDirectories(generation, others);
 }
 
 /** Every name in the root, with its target if it is a symlink. */
@@ -104,7 +130,7 @@ async function readLinks(root: Place): Promise<Map<string, string | null>> {
 }
 
 /** Brings any state to the payload: an earlier one, a killed update, or what a pod made of it. */
-async function update(site: VolumeSite, root: Place, payload: Payload, prepare: Step) {
+async function update(site: VolumeSite, root: Place, payload: Payload, newMode: number) {
   const found = await readLinks(root);
   const linked = found.get(DATA);
   const current = linked && GENERATION.test(linked) ? linked : undefined;
@@ -121,8 +147,11 @@ async function update(site: VolumeSite, root: Place, payload: Payload, prepare: 
   // Other names stay. Runtimes and subPaths make their mount points here.
   const isObsolete = (name: string): boolean => isLinked(name) && !wanted.has(name);
   const names = [...found.keys()];
+  // A pod that has had the volume keeps the access that it had.
+  const keepsMode = current !== undefined && !isCurrent;
+  const mode = keepsMode ? (await root.run([steps.stat()]))[0].mode & 0o1777 : newMode;
   await root.run([
-    prepare,
+    ...(isCurrent ? [] : [preparing(payload, mode)]),
     ...names.filter(isDebris).map(remove),
     ...(isCurrent ? [] : publishing(payload)),
     ...[...wanted]
@@ -146,17 +175,20 @@ async function hasOwnTmpfs(site: VolumeSite): Promise<boolean> {
   return stacked.length === 0 && mount?.type === 'tmpfs' && mount.source === source;
 }
 
-/** Makes these the volume's files, in one atomic change, readable by the pod's fsGroup. */
-export async function writeFiles(site: VolumeSite, files: readonly VolumeFile[]): Promise<void> {
-  const { fsGroup } = site.pod.spec.securityContext;
-  const payload = payloadOf(files, fsGroup);
-  if (site.isSecret) await ensureTmpfs(site);
+/**
+ * Makes these the volume's files, in one atomic change, readable by the pod's fsGroup. Unless it
+ * `isClosed`, anyone may add files beside them, as an embedder's plugin may intend.
+ */
+export async function writeFiles(
+  site: VolumeSite,
+  files: readonly VolumeFile[],
+  { isClosed = false } = {},
+): Promise<void> {
+  const payload = payloadOf(files, site.pod.spec.securityContext.fsGroup);
+  if (site.isSecret) await ensureTmpfs(site, {}, isClosed ? CLOSED_MODE : undefined);
   else if (!(await hasOwnTmpfs(site))) await ensureBare(site);
   const root = site.isSecret ? contentsOf(site).checking(steps.expectTmpfs) : contentsOf(site);
 
-  const prepare = steps.change({
-    mode: 0o777 | (site.top.isMountPoint ? STICKY : 0) | (fsGroup === undefined ? 0 : SETGID),
-    gid: payload.directory.gid,
-  });
-  if (!(await writeFirst(root, payload, prepare))) await update(site, root, payload, prepare);
+  const mode = isClosed ? CLOSED_MODE : 0o777 | (site.top.isMountPoint ? STICKY : 0);
+  if (!(await writeFirst(root, payload, mode))) await update(site, root, payload, mode);
 }

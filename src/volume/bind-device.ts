@@ -5,7 +5,7 @@ import { locate } from '../mount/steps.js';
 import { VolumeError } from '../spec/volume-error.js';
 import { ensureBind, ensureBindAt } from './ensure-mount.js';
 import type { SetUpContext, SetUpResult } from './plugin.js';
-import { applyFsGroupUnlessShared } from './shared-fs-group.js';
+import { bindWithFsGroup } from './shared-fs-group.js';
 import type { VolumeSite } from './volume-site.js';
 
 async function bindNode(site: VolumeSite, { source }: StagedDevice): Promise<void> {
@@ -30,8 +30,7 @@ export async function bindDevice(site: VolumeSite, staged: StagedDevice): Promis
 /** The whole `setUp` of a plugin whose volume is its device. */
 export async function setUpDeviceVolume(context: SetUpContext): Promise<SetUpResult> {
   const { site, path } = context;
-  const wasBound = site.top.isMountPoint;
-  await context.bindDevice();
-  if (!site.isRaw) await applyFsGroupUnlessShared(site, wasBound);
+  const bind = (): Promise<void> => context.bindDevice();
+  await (site.isRaw ? bind() : bindWithFsGroup(site, bind));
   return { path };
 }

@@ -57,9 +57,11 @@ function hasSize(mount: MountEntry, sizeBytes: number): boolean {
   return mount.superOptions.includes(`size=${kibibytes}k`);
 }
 
+/** `mode` is that of a new one's root. */
 export async function ensureTmpfs(
   site: VolumeSite,
   { sizeBytes }: { sizeBytes?: number | undefined } = {},
+  mode?: number,
 ): Promise<void> {
   const source = tmpfsSourceOf(site.pod.metadata.uid, site.directory);
   // Secrets go only into a tmpfs that we made for them. Any other whole tmpfs may hold the pod's
@@ -69,7 +71,8 @@ export async function ensureTmpfs(
   const kept = await keepOnly(site, site.place, site.top, isRight);
   const size = sizeBytes === undefined ? [] : [`size=${sizeBytes}`];
   if (!kept) {
-    site.top = { isMountPoint: true, mountId: await mountTmpfs(site.place, source, size) };
+    const options = mode === undefined ? size : [...size, `mode=${mode.toString(8)}`];
+    site.top = { isMountPoint: true, mountId: await mountTmpfs(site.place, source, options) };
     return;
   }
   site.top = { isMountPoint: true, mountId: kept.id };

@@ -1,22 +1,27 @@
 /** Giving a volume's files to the pod's fsGroup. */
-import { hasCode } from '../mount/errors.js';
+import { hasCode, ignoring } from '../mount/errors.js';
 import type { Place } from '../mount/place.js';
-import { regroupTree, stat, type Step } from '../mount/steps.js';
+import { regroupTree, stat, type Status } from '../mount/steps.js';
 import { VolumeError } from '../spec/volume-error.js';
+import { writeFsGroupRecord, type FsGroupRecord } from './fs-group-record.js';
 import { contentsOf, type VolumeSite } from './volume-site.js';
 
 const PROGRESS_EVERY_MS = 200;
-export const SETGID_AND_SEARCH = 0o2110;
+const SETGID = 0o2000;
+const FILE_BITS = 0o660;
+const DIRECTORY_BITS = SETGID | 0o770;
 
-export interface FsGroupOptions {
-  /** The group gets to read, and not to write. */
-  readOnly: boolean;
-  /** In place of the pod's fsGroupChangePolicy. */
-  policy?: 'OnRootMismatch' | undefined;
-}
+/** Undefined for a pod with none, and for a volume that is mounted read-only. */
+export const fsGroupOf = ({ pod, readOnly }: VolumeSite): number | undefined =>
+  readOnly ? undefined : pod.spec.securityContext.fsGroup;
+
+const rootOf = (site: VolumeSite): Place =>
+  site.top.isMountPoint ? contentsOf(site).isolatedIfFuse() : site.place;
+const statusOf = async (site: VolumeSite): Promise<Status> => (await rootOf(site).run([stat()]))[0];
+const identityOf = ({ major, minor, inode }: Status): string => `${major}:${minor}:${inode}`;
 
 /** Returns only once the walk has really ended: until then it keeps the mount busy. */
-async function walk(site: VolumeSite, root: Place, regroup: Step, gid: number): Promise<void> {
+async function walk(site: VolumeSite, gid: number): Promise<void> {
   let timer: NodeJS.Timeout | undefined;
   let ended: Promise<void> | undefined;
   let onEnd: (() => void) | undefined;
@@ -30,29 +35,17 @@ async function walk(site: VolumeSite, root: Place, regroup: Step, gid: number): 
     timer = setInterval(report, PROGRESS_EVERY_MS).unref();
   };
   try {
-    await root.run([regroup], { signal: site.signal, onStart, onEnd: () => onEnd?.() });
+    const regroup = regroupTree(gid, FILE_BITS, DIRECTORY_BITS);
+    await rootOf(site).run([regroup], { signal: site.signal, onStart, onEnd: () => onEnd?.() });
   } finally {
     clearInterval(timer);
     await ended;
   }
 }
 
-/** Does nothing for a pod with no fsGroup, or a volume that is mounted read-only. */
-export async function applyFsGroup(site: VolumeSite, options: FsGroupOptions): Promise<void> {
-  const { fsGroup, fsGroupChangePolicy } = site.pod.spec.securityContext;
-  if (fsGroup === undefined || site.readOnly) return;
-  const root = site.top.isMountPoint ? contentsOf(site).isolatedIfFuse() : site.place;
-  const fileBits = options.readOnly ? 0o440 : 0o660;
-  const directoryBits = fileBits | SETGID_AND_SEARCH;
-
-  // The root changes last, so it tells whether a walk finished. A repair trusts it too, since
-  // another walk would undo the modes that the running pod has chosen.
-  if (site.isRepair || (options.policy ?? fsGroupChangePolicy) === 'OnRootMismatch') {
-    const [{ gid, mode }] = await root.run([stat()]);
-    if (gid === fsGroup && (mode & directoryBits) === directoryBits) return;
-  }
+async function walkAsFarAsPossible(site: VolumeSite, fsGroup: number): Promise<void> {
   try {
-    await walk(site, root, regroupTree(fsGroup, fileBits, directoryBits), fsGroup);
+    await walk(site, fsGroup);
   } catch (error) {
     if (hasCode(error, 'EINVAL')) {
       const message = `fsGroup ${fsGroup} is not a group in this user namespace: ${error.message}`;
@@ -63,4 +56,52 @@ export async function applyFsGroup(site: VolumeSite, options: FsGroupOptions): P
     const message = `not every file could be given to group ${fsGroup}: ${error.message}`;
     site.notify({ type: 'Warning', reason: 'FsGroupIncomplete', message });
   }
+}
+
+/** `policy` is in place of the pod's fsGroupChangePolicy. */
+export async function applyFsGroup(
+  site: VolumeSite,
+  fsGroup: number,
+  policy = site.pod.spec.securityContext.fsGroupChangePolicy,
+): Promise<void> {
+  const root = await statusOf(site);
+  // The root changes last, so it tells whether a walk finished.
+  const matches = root.gid === fsGroup && (root.mode & DIRECTORY_BITS) === DIRECTORY_BITS;
+  const trustsRoot = site.isRepair || policy === 'OnRootMismatch';
+  if (!matches || !trustsRoot) await walkAsFarAsPossible(site, fsGroup);
+  await writeFsGroupRecord(site, { fsGroup, settledOn: identityOf(root) });
+}
+
+/** Lets the pod have the volume with no walk, now and later. */
+export async function leaveAsItIs(site: VolumeSite, fsGroup: number, why: string): Promise<void> {
+  const root = await statusOf(site);
+  await writeFsGroupRecord(site, { fsGroup, settledOn: identityOf(root) });
+  if (root.gid === fsGroup) return;
+  const message = `the volume and its new subPaths keep group ${root.gid}, and not fsGroup ${fsGroup}: ${why}`;
+  site.notify({ type: 'Warning', reason: 'FsGroupNotApplied', message });
+}
+
+/** Whether the pod has had this volume. A walk would then undo the owners and modes that it chose. */
+export async function isFsGroupSettled(
+  site: VolumeSite,
+  fsGroup: number,
+  { record, wasThere }: { record: FsGroupRecord | undefined; wasThere: boolean },
+): Promise<boolean> {
+  // The first release kept no records.
+  const isInherited = !record && wasThere && !site.isRepair;
+  if (!isInherited && (record?.fsGroup !== fsGroup || record.settledOn === null)) return false;
+  const root = await statusOf(site);
+  if (wasThere && record?.settledOn === identityOf(root)) return true;
+
+  // Only the root can tell now. A walk leaves it two signs, and a pod's chmod or chown takes one.
+  // Group 0 is no sign, and setgid alone may be another pod's work unless ours has been here since.
+  const hasSetgid = (root.mode & SETGID) !== 0;
+  const wasWalked =
+    root.gid === fsGroup ? hasSetgid || fsGroup !== 0 : hasSetgid && (isInherited || site.isRepair);
+  if (!wasWalked) return false;
+  // A full disk must not fail a running pod.
+  await leaveAsItIs(site, fsGroup, 'the pod may already be running on it').catch(
+    ignoring('ENOSPC', 'EDQUOT'),
+  );
+  return true;
 }

@@ -1,66 +1,78 @@
 /** Which of the pods that share a volume gives it its fsGroup. */
 import { aborted } from 'node:util';
 import type { Namespace } from '../mount/namespace.js';
-import { isWithin } from '../mount/paths.js';
-import { stat } from '../mount/steps.js';
+import { below, isWithin, split } from '../mount/paths.js';
 import { deviceOf, type MountEntry } from '../mount/table/entry.js';
-import type { MountTable } from '../mount/table/mount-table.js';
 import { VolumeError } from '../spec/volume-error.js';
-import { applyFsGroup, SETGID_AND_SEARCH } from './fs-group.js';
-import { contentsOf, type VolumeSite } from './volume-site.js';
+import { readFsGroupRecord, removeFsGroupRecord, writeFsGroupRecord } from './fs-group-record.js';
+import { applyFsGroup, fsGroupOf, isFsGroupSettled, leaveAsItIs } from './fs-group.js';
+import type { VolumeSite } from './volume-site.js';
 
-function isBoundInOtherPod({ podDirectory }: VolumeSite, table: MountTable, own: MountEntry) {
-  const isInOtherPod = (target: string): boolean =>
-    isWithin(target, podDirectory.parent.path) && !isWithin(target, podDirectory.path);
-  return table.ofDevice(own).some(({ root, target }) => root === own.root && isInOtherPod(target));
+/** Whether a pod may be running on one of these binds. It need not be a pod that we were given. */
+async function isInUse(site: VolumeSite, fsGroup: number, binds: MountEntry[]): Promise<boolean> {
+  const pods = site.podDirectory.parent;
+  for (const { target } of binds) {
+    if (!isWithin(target, pods.path) || target === site.place.path) continue;
+    const [uid = ''] = below(pods.path, target).split('/');
+    const directory = split(target).name;
+    const record = await readFsGroupRecord({ podDirectory: pods.child(uid), directory });
+    if (record?.settledOn === null) continue;
+    // This pod's other mounts don't keep it from changing its own group.
+    if (uid !== site.podDirectory.name || record?.fsGroup === fsGroup) return true;
+  }
+  return false;
 }
 
-const directoryOf = (bind: MountEntry): string => `${deviceOf(bind)} ${bind.root}`;
-
-/** For each directory, the bind through which it is being walked, or was. */
-type Walks = Map<string, { bind: MountEntry; hasSucceeded: Promise<boolean> }>;
-const walksIn = new WeakMap<Namespace, Walks>();
+/** For each directory that a pod is at work on, whether that pod came to have it. */
+const turnsIn = new WeakMap<Namespace, Map<string, Promise<boolean>>>();
 
 /** Of pods that start together the first walks, and the others take the volume as it leaves it. */
-async function applyFsGroupIfFirst(site: VolumeSite, own: MountEntry): Promise<void> {
+async function applyFsGroupIfFirst(site: VolumeSite, fsGroup: number): Promise<void> {
   const { namespace } = site.place;
+  const turns = turnsIn.get(namespace) ?? new Map<string, Promise<boolean>>();
+  turnsIn.set(namespace, turns);
+  const leave = (): Promise<void> => leaveAsItIs(site, fsGroup, 'another pod uses it');
+
   const table = await namespace.index.current();
-  const walks: Walks = walksIn.get(namespace) ?? new Map();
-  walksIn.set(namespace, walks);
-  for (const [directory, { bind }] of walks) {
-    const now = table.byId(bind.id);
-    if (now?.target !== bind.target || directoryOf(now) !== directory) walks.delete(directory);
-  }
-  const key = directoryOf(own);
-  for (let first; (first = walks.get(key)) && first.bind.target !== own.target;) {
+  const own = table.byId(site.top.mountId);
+  if (!own) throw new VolumeError('Unmounted', `something else unmounted ${site.place.path}`);
+  const key = `${deviceOf(own)} ${own.root}`;
+  const first = turns.get(key);
+  if (first) {
     site.reportProgress('ApplyingFsGroup', 'another pod is giving the files to its group');
-    const hasSucceeded = await Promise.race([first.hasSucceeded, aborted(site.signal, site)]);
+    const hasSucceeded = await Promise.race([first, aborted(site.signal, site)]);
     site.signal.throwIfAborted();
-    if (hasSucceeded) return;
-    if (walks.get(key) === first) walks.delete(key);
+    return hasSucceeded ? leave() : applyFsGroupIfFirst(site, fsGroup);
   }
-  const applied = applyFsGroup(site, { readOnly: false });
-  walks.set(key, {
-    bind: own,
-    hasSucceeded: applied.then(
+  const binds = table.ofDevice(own).filter(({ root }) => root === own.root);
+  const turn = isInUse(site, fsGroup, binds)
+    .then((isUsed) => (isUsed ? leave() : applyFsGroup(site, fsGroup)))
+    .finally(() => turns.delete(key));
+  turns.set(
+    key,
+    turn.then(
       () => true,
       () => false,
     ),
-  });
-  await applied;
+  );
+  await turn;
 }
 
 /** For a volume that pods can share. Another's fsGroup may differ, and it would lose its files. */
-export async function applyFsGroupUnlessShared(site: VolumeSite, wasBound: boolean): Promise<void> {
-  const { fsGroup } = site.pod.spec.securityContext;
-  if (fsGroup === undefined || site.readOnly || site.isSharedWithOtherPods) return;
-  const table = await site.place.namespace.index.current();
-  const own = table.byId(site.top.mountId);
-  if (!own) throw new VolumeError('Unmounted', `something else unmounted ${site.place.path}`);
-  // After a restart no pod is ready yet. The mounts tell who shares, and the root that a walk ended.
-  if (wasBound && isBoundInOtherPod(site, table, own)) {
-    const [{ mode }] = await contentsOf(site).isolatedIfFuse().run([stat()]);
-    if ((mode & SETGID_AND_SEARCH) === SETGID_AND_SEARCH) return;
+export async function bindWithFsGroup(site: VolumeSite, bind: () => Promise<void>): Promise<void> {
+  const fsGroup = fsGroupOf(site);
+  const wasThere = site.top.isMountPoint;
+  if (fsGroup === undefined) {
+    if (wasThere) await removeFsGroupRecord(site);
+    return bind();
   }
-  await applyFsGroupIfFirst(site, own);
+  let record = await readFsGroupRecord(site);
+  // Before the bind, since a bind with no such record is taken for a running pod's.
+  if (!wasThere && record?.fsGroup !== fsGroup) {
+    record = { fsGroup, settledOn: null };
+    await writeFsGroupRecord(site, record);
+  }
+  await bind();
+  if (await isFsGroupSettled(site, fsGroup, { record, wasThere })) return;
+  await applyFsGroupIfFirst(site, fsGroup);
 }

@@ -27,7 +27,7 @@ t.test('a secret is on tmpfs, in the layout of the kubelet', async (t) => {
   t.same([...readFileSync(`${path}/.raw`)], [0, 255]);
   t.equal(readlinkSync(`${path}/word`), '..data/word');
   t.same([readlinkSync(`${path}/..data`)], generations(path));
-  t.same([path, `${path}/..data/`, `${path}/..data/word`].map(modeOf), [0o1777, 0o755, 0o644]);
+  t.same([path, `${path}/..data/`, `${path}/..data/word`].map(modeOf), [0o755, 0o755, 0o644]);
   await node.down('p');
   t.same(mountsUnder(node.root), []);
   t.same(readdirSync(`${node.root}/pods`), []);

@@ -1,0 +1,52 @@
+/**
+ * How far a pod's fsGroup has come on one volume. The files can't tell: a running pod may change
+ * any owner or mode, the root's too.
+ */
+import { ignoring } from '../mount/errors.js';
+import type { Place } from '../mount/place.js';
+import { unlink } from '../mount/steps.js';
+import { DamagedRecordError, readRecord, writeRecord, type RecordFormat } from '../store/record.js';
+import type { VolumeSite } from './volume-site.js';
+
+export interface FsGroupRecord {
+  fsGroup: number;
+  /** The device and inode of the volume's root. Null until the pod may have the volume. */
+  settledOn: string | null;
+}
+
+const FORMAT: RecordFormat<FsGroupRecord> = {
+  version: 1,
+  parse({ fsGroup, settledOn }) {
+    if (typeof fsGroup === 'number' && (typeof settledOn === 'string' || settledOn === null)) {
+      return { fsGroup, settledOn };
+    }
+    throw new Error('its fields are not those of an fsGroup record');
+  },
+};
+
+interface VolumeOfPod {
+  podDirectory: Place;
+  directory: string;
+}
+
+const fileOf = ({ podDirectory, directory }: VolumeOfPod): Place =>
+  podDirectory.child(`plugins/fs-group/${directory}`);
+
+/** One that a power cut has damaged counts as none. */
+export async function readFsGroupRecord(volume: VolumeOfPod): Promise<FsGroupRecord | undefined> {
+  try {
+    return await readRecord(FORMAT, fileOf(volume));
+  } catch (error) {
+    if (error instanceof DamagedRecordError) return undefined;
+    throw error;
+  }
+}
+
+/** No fsync: a power cut ends the running pods too. */
+export const writeFsGroupRecord = (site: VolumeSite, record: FsGroupRecord): Promise<void> =>
+  writeRecord(FORMAT, fileOf(site), record, { durable: false, directoryMode: site.parentMode });
+
+export async function removeFsGroupRecord(site: VolumeSite): Promise<void> {
+  const file = fileOf(site);
+  await file.parent.run([unlink(file.name)]).catch(ignoring('ENOENT'));
+}
