@@ -26,11 +26,13 @@ async function cleanUp(name) {
 
 async function runJob(command) {
   const name = `job-${randomUUID()}`;
+  // The default mode lets in every user who can reach the path.
+  const emptyDir = { medium: 'Memory', sizeLimit: '64Mi', mode: 0o700 };
   await manager.apply({
     apiVersion: 'v1',
     kind: 'Pod',
     metadata: { name },
-    spec: { volumes: [{ name: 'scratch', emptyDir: { medium: 'Memory', sizeLimit: '64Mi' } }] },
+    spec: { volumes: [{ name: 'scratch', emptyDir }] },
   });
   const { volumes } = await manager.waitForPod({ name }, { timeoutMs: 60_000 });
   const cwd = volumes[0].path;

@@ -7,7 +7,6 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { parseArgs } from 'node:util';
 import t from 'tap';
 import { eventually, mountsUnder, needsRoot, run, scratch } from '../support/index.js';
-import { pod, volumes } from '../support/manager.js';
 import { Daemon, Killed } from './daemon.js';
 import { World } from './world.js';
 
@@ -68,20 +67,23 @@ class Run {
     await this.remove([...this.#undeleted]);
   }
 
-  /** One pod lives through the whole run, and must keep its data. */
+  /** One pod lives through the whole run, and must keep its data, owners, modes, inodes and mounts. */
   async keepAnchor() {
     if (this.#anchor?.memory) return;
     this.world.endFaults();
-    assert.ok(
-      await this.change('/v1/objects', [
-        pod('anchor', [volumes.disk(), volumes.memory(), volumes.secret('s')]),
-      ]),
-    );
-    const [onDisk, inMemory] = (await this.ready('anchor', SETTLING.timeoutMs)).volumes.map(
-      ({ path }) => `${path}/canary`,
-    );
+    assert.ok(await this.change('/v1/objects', [this.world.anchorPod()]));
+    const status = await this.ready('anchor', SETTLING.timeoutMs);
+    const steady = status.volumes.filter(({ name }) => name !== 'rotated');
+    const paths = Object.fromEntries(steady.map(({ name, path }) => [name, path]));
+    const [onDisk, inMemory] = [paths.disk, paths.memory].map((path) => `${path}/canary`);
     if (!this.#anchor) this.world.guard(onDisk);
     this.world.guard(inMemory);
+    for (const path of [paths.disk, paths.memory, paths.joined, paths.own]) {
+      fs.writeFileSync(`${path}/key`, 'private', { mode: 0o600 });
+      fs.chmodSync(path, 0o700);
+    }
+    const subPaths = status.containers[0].mounts.map(({ source }) => source);
+    this.world.watchLive([...Object.values(paths), ...subPaths]);
     this.#anchor = { disk: onDisk, memory: inMemory };
   }
 
@@ -93,7 +95,10 @@ class Run {
 
   /** Any change to the security context runs each volume's setup, which then meets the fault. */
   async setUpAgain(object) {
-    const securityContext = { fsGroupChangePolicy: 'OnRootMismatch' };
+    const securityContext = {
+      ...object.spec.securityContext,
+      fsGroupChangePolicy: 'OnRootMismatch',
+    };
     await this.change('/v1/objects', [{ ...object, spec: { ...object.spec, securityContext } }]);
     await this.ready(object.metadata.name, 30);
   }
@@ -182,6 +187,7 @@ t.test(
     for (let kill = 1; kill <= KILLS; kill++) {
       await chaos.liveAndDie(((kill - random()) * LIFETIMES) / KILLS / 2);
       world.checkCanaries();
+      world.checkLive();
       if (kill === Math.ceil(KILLS / 2) || world.chance(0.02)) chaos.reboot();
       if (kill % 100 === 0) t.comment(`${kill} kills, ${chaos.lifetimes} lifetimes`);
     }
@@ -201,6 +207,7 @@ t.test(
       usages.push(chaos.daemon.usage());
     }
     world.checkCanaries();
+    t.doesNotThrow(() => world.checkLive(), 'nothing that the live pod has is changed');
     await chaos.removeAnchor();
     await chaos.settle([]);
     await chaos.daemon.kill();

@@ -16,10 +16,13 @@ import {
   snapshot,
   umount,
 } from '../support/index.js';
+import { liveState } from '../support/live-state.js';
 import { configMap, localClaim, pod, secret, volumes } from '../support/manager.js';
 
 const DIRECTORIES = ['dir-0', 'dir-1'];
 const IMAGES = ['image-0', 'image-1'];
+/** The claims of the pod that outlives the others. Some of those join it on the first. */
+const ANCHORED = ['joined', 'own'];
 const FAULT_LIFE_MS = 600;
 
 export class World {
@@ -29,6 +32,7 @@ export class World {
   #random;
   #canaries = new Map();
   #lingering = new Set();
+  #live;
 
   constructor(t, random) {
     this.#t = t;
@@ -44,6 +48,7 @@ export class World {
     this.root = this.rootDisk.path;
     for (const path of [this.foreign, ...DIRECTORIES.map((name) => `${this.data}/${name}`)])
       this.guard(path);
+    for (const name of ANCHORED) plantCanary(`${this.data}/${name}`);
     for (const name of IMAGES) {
       const seed = `${this.data}/${name}.seed`;
       this.guard(`${seed}/canary`);
@@ -70,6 +75,17 @@ export class World {
       assert.deepEqual(snapshot(path), planted, `data lost in ${path}`);
   }
 
+  /** Notes all that a running pod has at these paths, which nothing may change until a reboot. */
+  watchLive(paths) {
+    this.#live = { paths, state: liveState(paths) };
+  }
+
+  checkLive() {
+    if (!this.#live) return;
+    assert.deepEqual(liveState(this.#live.paths), this.#live.state);
+    this.count('live pod compared');
+  }
+
   checkImages() {
     for (const name of IMAGES) {
       const image = `${this.data}/${name}`;
@@ -89,8 +105,30 @@ export class World {
     return [
       secret('s', { key: `${this.secretText}-${this.#random()}` }),
       configMap('c', { key: `${this.#random()}` }),
-      ...[...DIRECTORIES, ...IMAGES].flatMap((name) => localClaim(name, `${this.data}/${name}`)),
+      secret('fixed', { a: this.secretText }),
+      configMap('fixed', { a: 'text' }),
+      ...[...DIRECTORIES, ...ANCHORED, ...IMAGES].flatMap((name) =>
+        localClaim(name, `${this.data}/${name}`),
+      ),
     ];
+  }
+
+  anchorPod() {
+    const keys = { items: ['a', 'b'].map((key) => ({ key, path: `d/${key}` })), optional: true };
+    const steady = [
+      volumes.disk(),
+      volumes.memory(),
+      ...ANCHORED.map((name) => volumes.claim(name, name)),
+      { name: 'fixed-secret', secret: { secretName: 'fixed', ...keys } },
+      { name: 'fixed-config', configMap: { name: 'fixed', ...keys } },
+    ];
+    const volumeMounts = steady.flatMap(({ name }) =>
+      ['d', 'd/b'].map((subPath) => ({ name, mountPath: `/${name}/${subPath}`, subPath })),
+    );
+    return pod('anchor', [...steady, volumes.secret('s', 'rotated')], {
+      securityContext: { fsGroup: 1111 },
+      containers: [{ name: 'c', volumeMounts }],
+    });
   }
 
   randomPod(name) {
@@ -110,13 +148,18 @@ export class World {
         mountPath: `/${volume.name}`,
         subPath: subPaths[volume.name],
       }));
-    return pod(name, chosen, { containers: [{ name: 'c', volumeMounts }] });
+    // An fsGroup would rightly change the canaries in the other claims.
+    const joins = !chosen.some((volume) => volume.persistentVolumeClaim) && this.chance(0.3);
+    if (joins) chosen.push(volumes.claim('joined', 'joined'));
+    const securityContext = joins ? { fsGroup: 2222 } : {};
+    return pod(name, chosen, { securityContext, containers: [{ name: 'c', volumeMounts }] });
   }
 
   /** Does something bad to a pod that is ready, and that is not yet deleted. */
   afflict({ volumes: statuses }) {
     const paths = Object.fromEntries(statuses.map(({ name, path }) => [name, path]));
-    const any = this.pick(Object.values(paths));
+    // A mount on the anchor's directory would propagate to it, and count as a change.
+    const any = this.pick(Object.values(paths).filter((path) => path !== paths.joined));
     const inside = `${this.pick([paths.disk, paths.memory ?? paths.disk])}/intruder`;
     const faults = {
       'unmounted from outside': () => umount(any, { lazy: true }),
@@ -164,6 +207,7 @@ export class World {
 
   /** With the daemon down: every mount and loop device goes, and the directories stay. */
   reboot() {
+    this.#live = undefined;
     this.endFaults();
     run('mount', ['--make-rprivate', this.root]);
     for (let left; (left = mountsUnder(this.root).slice(1)).length > 0;) {

@@ -21,6 +21,28 @@ t.test('on disk it is a directory, which a restart leaves as the pod made it', a
   t.notOk(existsSync(path));
 });
 
+t.test('a mode is given to a new one, and a live one keeps its own', async (t) => {
+  const node = await startNode(t);
+  for (const medium of ['', 'Memory']) {
+    for (const mode of [0, 0o750, 0o1777]) {
+      t.equal(modeOf((await node.up(scratchPod({ medium, mode }))).path), mode);
+      await node.down('p');
+    }
+    const { path } = await node.up(scratchPod({ medium }));
+    writeFileSync(`${path}/f`, 'data');
+    const planted = snapshot(path);
+    await node.change(scratchPod({ medium, mode: 0o700 }));
+    t.strictSame(snapshot(path), planted);
+    await node.down('p');
+  }
+  const warnings = node.events.filter(({ type }) => type === 'Warning');
+  t.same(
+    warnings.map(({ reason }) => reason),
+    ['ModeNotApplied', 'ModeNotApplied'],
+  );
+  await t.rejects(node.manager.apply(scratchPod({ mode: 0o2777 })), /mode.*01777/);
+});
+
 t.test('a sizeLimit on disk gets one event', async (t) => {
   const node = await startNode(t);
   await node.up(scratchPod({ sizeLimit: '1Mi' }));

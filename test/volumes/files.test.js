@@ -1,7 +1,8 @@
 // secret, configMap, downwardAPI and projected: what is in them, and when it changes.
-import { readFileSync, readdirSync, readlinkSync } from 'node:fs';
+import { spawnSync } from 'node:child_process';
+import { chmodSync, readFileSync, readdirSync, readlinkSync } from 'node:fs';
 import t from 'tap';
-import { mountsUnder } from '../support/index.js';
+import { mountsUnder, needsRoot } from '../support/index.js';
 import {
   configMap,
   generations,
@@ -50,6 +51,39 @@ t.test('a configMap is on disk, with its items and modes', async (t) => {
   t.same([...readFileSync(`${path}/logo`)], [0x89, 0]);
   const modes = items.map((item) => modeOf(`${path}/..data/${item.path}`));
   t.same(modes, [0o755, 0o400, 0]);
+});
+
+t.test('a job writes only to its own emptyDirs', needsRoot('other users'), async (t) => {
+  const node = await startNode(t, { allowNonRoot: true });
+  const volumes = [
+    { name: 'disk', emptyDir: { mode: 0o770 } },
+    { name: 'memory', emptyDir: { mode: 0o770, medium: 'Memory' } },
+    { name: 'secret', secret: { secretName: 's' } },
+    { name: 'config', configMap: { name: 'c' } },
+    { name: 'fields', downwardAPI: {} },
+    { name: 'projected', projected: { sources: [{ secret: { name: 's' } }] } },
+  ];
+  const { status } = await node.up([
+    secret('s', { k: 'v' }),
+    configMap('c', { k: 'v' }),
+    pod('p', volumes, { securityContext: { fsGroup: 2000 } }),
+  ]);
+  const allowed = (id, command, suffix) =>
+    status.volumes
+      .filter(({ path }) => spawnSync(command, [path + suffix], { uid: id, gid: id }).status === 0)
+      .map(({ name }) => name);
+  t.same(allowed(2000, 'touch', '/mine'), ['disk', 'memory']);
+  t.same(allowed(2000, 'cat', '/k'), ['secret', 'config', 'projected']);
+  t.same(allowed(3000, 'touch', '/theirs'), []);
+  t.same(allowed(3000, 'cat', '/mine'), []);
+});
+
+t.test('a root that the first release left open stays so while its pod lives', async (t) => {
+  const node = await startNode(t);
+  const { path } = await node.up([secret('s', { k: 'old' }), secretPod('p')]);
+  await node.restart(() => chmodSync(path, 0o1777));
+  await node.up([secret('s', { k: 'new' }), secretPod('p')]);
+  t.same([read(`${path}/k`), modeOf(path)], ['new', 0o1777]);
 });
 
 t.test('a pod waits for a missing object or key, and goes on when it comes', async (t) => {

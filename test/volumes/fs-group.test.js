@@ -1,6 +1,7 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import * as fs from 'node:fs';
+import { setImmediate } from 'node:timers/promises';
 import t from 'tap';
 import { cleanUp, disk, eventually, mountTmpfs, needsRoot } from '../support/index.js';
 import { plantCanary, run, scratch, snapshot } from '../support/index.js';
@@ -105,6 +106,58 @@ t.test('a volume that is read-only, or in use by another pod, is not changed', R
   await node.up([grouped('reader', 2000, 'Always', { readOnly: true })]);
   await node.up([grouped('second', 3000)]);
   t.strictSame(snapshot(data), planted);
+});
+
+t.test('a pod that joins with another group is warned, once', ROOT, async (t) => {
+  const { node, data } = await nodeWithData(t);
+  await node.up([grouped('first', 2000)]);
+  await node.up([grouped('same', 2000)]);
+  await node.up([grouped('other', 3000)]);
+  const planted = snapshot(data);
+  await Promise.all(['first', 'same'].map(node.down));
+  await node.restart();
+  await node.up([...claimed('pv', data), grouped('other', 3000)]);
+  t.strictSame(snapshot(data), planted, 'and it runs on with what it had');
+  const warnings = node.events.filter(({ type }) => type === 'Warning');
+  t.match(warnings, [
+    { reason: 'FsGroupNotApplied', pod: { name: 'other' }, message: /group 2000.*fsGroup 3000/ },
+  ]);
+  t.equal(warnings.length, 1);
+});
+
+t.test('a second mount of a claim in a running pod brings no second walk', ROOT, async (t) => {
+  const { node, data } = await nodeWithData(t);
+  await node.up([grouped('p', 2000)]);
+  fs.chmodSync(`${data}/.hidden`, 0o600);
+  const twice = (fsGroup) =>
+    pod('p', [usingClaim('pv'), { ...usingClaim('pv'), name: 'w' }], {
+      securityContext: { fsGroup },
+    });
+  await node.up([twice(2000)]);
+  t.equal(modeOf(`${data}/.hidden`), 0o600);
+  await node.up([twice(3000)]);
+  t.same(entriesOutside(3000, data), [], 'but a new group does');
+});
+
+t.test('a walk that was cut short is repeated, though the root matches', ROOT, async (t) => {
+  const node = await startNode(t);
+  const { path } = disk(t, { at: `${node.dir}/disk` });
+  for (let i = 0; i < 2000; i++) fs.writeFileSync(`${path}/${i}`, '');
+  fs.chownSync(path, 0, 2000);
+  fs.chmodSync(path, 0o2775);
+  const objects = [...claimed('pv', path), grouped('p', 2000)];
+  const thaw = freeze(t, path);
+  await node.manager.apply(objects);
+  await node.stuck('p', 'ApplyingFsGroup');
+  const closed = node.manager.close();
+  await setImmediate();
+  thaw();
+  await closed;
+  t.not(entriesOutside(2000, path).length, 0);
+  await node.open();
+  await node.up(objects);
+  t.same(entriesOutside(2000, path), []);
+  await node.down('p');
 });
 
 t.test('of pods that start together, one walks and the others wait for it', ROOT, async (t) => {
