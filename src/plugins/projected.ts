@@ -1,5 +1,6 @@
 import type { Pod, Projection, ServiceAccountTokenProjection } from '../spec/objects.js';
 import { failure, type Notice } from '../spec/volume-error.js';
+import { writeFiles } from '../volume/atomic-writer.js';
 import type { Lookup, VolumeFile, VolumePlugin } from '../volume/plugin.js';
 import { allContainers } from '../volume/pod-fields.js';
 import { filesOfFields, filesOfKeys } from './files.js';
@@ -108,7 +109,7 @@ export function projected(options: TokenOptions): VolumePlugin<readonly Part[]> 
       if (tokens.size > 0) heldTokens.set(path, tokens);
       else heldTokens.delete(path);
 
-      await context.writeFiles(files);
+      await writeFiles(site, files, { isClosed: true });
       for (const notice of notices) site.notify(notice);
       if (tokens.size === 0) return { path };
       const renewAt = Math.min(...[...tokens.values()].map((token) => token.renewAt));

@@ -47,6 +47,18 @@ function describeTree(top, path = top, tree = {}) {
   return tree;
 }
 
+/** The kubelet opens a file volume's root to all writers, and so a subPath made in it. We don't. */
+function closeFileVolumes({ files }) {
+  const pattern = /^volumes\/kubernetes\.io~(?:secret|configmap|downward-api|projected)\/([^/]+)/;
+  const names = new Set(Object.keys(files).flatMap((path) => pattern.exec(path)?.[1] ?? []));
+  for (const [path, entry] of Object.entries(files)) {
+    const [top, second] = path.split('/');
+    const isInOne = top === 'volumes' ? pattern.test(path) : names.has(second);
+    if (!isInOne || !/^4[0-3]777$/.test(entry.mode)) continue;
+    entry.mode = (Number.parseInt(entry.mode, 8) & ~0o1022).toString(8);
+  }
+}
+
 /** What lies inside the volumes and subPaths. The directories that lead there differ on purpose. */
 function describePod(directory) {
   const isInside = ([path]) => /^(volumes|volume-subpaths\/[^/]+)\/[^/]+\/./.test(path);
@@ -80,6 +92,7 @@ await manager.replaceAll(objectsOf(ours.manifest));
 async function describeBoth(name) {
   const { uid } = await manager.waitForPod({ name }, { timeoutMs: 30_000 });
   const kubelet = describePod(`${KUBELET_ROOT}/pods/${runningPod(name).metadata.uid}`);
+  closeFileVolumes(kubelet);
   return [describePod(`${root}/pods/${uid}`), kubelet];
 }
 
