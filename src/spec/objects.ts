@@ -181,6 +181,8 @@ export interface EmptyDirSource {
   readonly medium: '' | 'Memory';
   /** Above zero: a limit of 0 means none. */
   readonly sizeLimit?: number;
+  /** Of its directory, when that is made. */
+  readonly mode?: number;
 }
 
 export interface KeyToPath {

@@ -116,6 +116,7 @@ const sources = {
   emptyDir: mapping({
     medium: blankIsAbsent(medium.default('')),
     sizeLimit: byteSize.optional(),
+    mode: wholeNumber(0, 0o1777, ' (01777). Write octal with a leading 0, as in 0770').optional(),
   }).optional(),
   secret: mapping({
     secretName: objectName,
@@ -151,7 +152,10 @@ export const volume = withOneSource({ name: dnsLabel }, sources, {
   if (emptyDir.medium !== '' && emptyDir.medium !== 'Memory') {
     return { name, unsupported: `emptyDir with medium ${emptyDir.medium}` };
   }
-  const source: EmptyDirSource = { medium: emptyDir.medium };
+  const source: EmptyDirSource = {
+    medium: emptyDir.medium,
+    ...(emptyDir.mode !== undefined && { mode: emptyDir.mode }),
+  };
   const { sizeLimit } = emptyDir;
   return { name, emptyDir: sizeLimit ? { ...source, sizeLimit } : source };
 });
