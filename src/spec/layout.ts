@@ -14,6 +14,9 @@ export const SUBPATHS = 'volume-subpaths';
 export const POD_RECORD = 'mountwarden.json';
 export const DELETED_POD_RECORD = 'mountwarden.deleted.json';
 
+/** In a pod's directory, with a record for each volume that its fsGroup applies to. */
+export const FS_GROUP_RECORDS = `${PLUGINS}/fs-group`;
+
 export const podPath = (uid: string): string => `${PODS}/${uid}`;
 
 /** A volume's directory within its pod's. */

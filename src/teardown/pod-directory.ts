@@ -72,14 +72,16 @@ const BOOKKEEPING = new Set([
 const KUBELET_TEMPORARY = /^\.\d+$/;
 
 /**
- * Removes a deleted pod's directory if its record is all that is left, which is the rule, and
+ * Removes a deleted pod's directory if its records are all that is left, which is the rule, and
  * gives whether it did. That takes no look at the mount table: the kernel refuses a mount point.
  */
 export async function removeIfBare(pod: Place): Promise<boolean> {
-  const [name, ...others] = await namesIn(pod);
+  const names = await namesIn(pod);
+  const [name, ...others] = names.filter((each) => each !== layout.PLUGINS);
   if (name !== layout.DELETED_POD_RECORD || others.length > 0) return false;
+  const plugins = names.length > 1 ? [steps.removeTree(`${pod.name}/${layout.PLUGINS}`)] : [];
   const removed = await pod.parent
-    .run([steps.unlink(`${pod.name}/${name}`), steps.removeEmpty(pod.name)])
+    .run([...plugins, steps.unlink(`${pod.name}/${name}`), steps.removeEmpty(pod.name)])
     .catch(ignoring('ENOENT', 'ENOTEMPTY', 'EISDIR', 'EBUSY', 'EXDEV'));
   return removed !== undefined;
 }

@@ -5,6 +5,7 @@
 import { ignoring } from '../mount/errors.js';
 import type { Place } from '../mount/place.js';
 import { unlink } from '../mount/steps.js';
+import { FS_GROUP_RECORDS } from '../spec/layout.js';
 import { DamagedRecordError, readRecord, writeRecord, type RecordFormat } from '../store/record.js';
 import type { VolumeSite } from './volume-site.js';
 
@@ -30,7 +31,7 @@ interface VolumeOfPod {
 }
 
 const fileOf = ({ podDirectory, directory }: VolumeOfPod): Place =>
-  podDirectory.child(`plugins/fs-group/${directory}`);
+  podDirectory.child(`${FS_GROUP_RECORDS}/${directory}`);
 
 /** One that a power cut has damaged counts as none. */
 export async function readFsGroupRecord(volume: VolumeOfPod): Promise<FsGroupRecord | undefined> {
