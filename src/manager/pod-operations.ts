@@ -1,5 +1,4 @@
 import { ignoring } from '../mount/errors.js';
-import { isWithin } from '../mount/paths.js';
 import type { Place } from '../mount/place.js';
 import * as steps from '../mount/steps.js';
 import type { OperationContext, PodOperations, SetUpOperation } from '../reconciler/ports.js';
@@ -14,7 +13,6 @@ import type { Claims } from './claims.js';
 import type { Devices, StagedDevice, StageRequest } from './devices.js';
 import type { WatchedMount } from './drift.js';
 import type { Work } from './resolve.js';
-import { SetMap } from './set-map.js';
 import { setUpVolume, siteFor } from './set-up.js';
 import { orThrow, policyFor, type Workspace } from './workspace.js';
 
@@ -27,9 +25,6 @@ interface Collaborators extends Workspace {
 /** What the reconciler has done to pod directories and their volumes. */
 export class NodePodOperations implements PodOperations<Work, StageRequest, StagedDevice> {
   readonly #with: Collaborators;
-  /** The paths at which each device or PersistentVolume is ready, and the reverse. */
-  readonly #sharers = new SetMap();
-  readonly #sharedAs = new Map<string, string>();
 
   constructor(collaborators: Collaborators) {
     this.#with = collaborators;
@@ -62,10 +57,7 @@ export class NodePodOperations implements PodOperations<Work, StageRequest, Stag
     // Data may land on a volume only once no restart can give its claim another.
     if (source.persistentVolume) await this.#with.claims.flush(source.persistentVolume);
     if (!plugin.device) return undefined;
-    const site = siteFor(this.#with, work, context, {
-      isRepair: false,
-      isSharedWithOtherPods: false,
-    });
+    const site = siteFor(this.#with, work, context, { isRepair: false });
     const device = await plugin.device(spec, { mounter: this.#with.mounter, site });
     return device && { plugin: plugin.name, id: device.id, request: { device, work } };
   }
@@ -73,14 +65,7 @@ export class NodePodOperations implements PodOperations<Work, StageRequest, Stag
   async setUp(work: Work, operation: SetUpOperation<StagedDevice>) {
     const { uid } = work.pod.metadata;
     const { location } = work;
-    const shared =
-      operation.staged?.staged.source.path ?? work.source.persistentVolume?.metadata.name;
-    const sharers = shared === undefined ? [] : [...this.#sharers.get(shared)];
-    const isSharedWithOtherPods = sharers.some((path) => !isWithin(path, this.#pod(uid).path));
-    const site = siteFor(this.#with, work, operation, {
-      isRepair: operation.isRepair,
-      isSharedWithOtherPods,
-    });
+    const site = siteFor(this.#with, work, operation, { isRepair: operation.isRepair });
 
     this.#with.drift.forget(site.place.path);
     const { ready, mounts } = await setUpVolume(this.#with, work, site, operation);
@@ -90,11 +75,6 @@ export class NodePodOperations implements PodOperations<Work, StageRequest, Stag
       !site.isCovered;
     for (const mount of mounts) mount.isOwnTmpfs = hasOwnTmpfs && mount.path === site.place.path;
     await this.#watch(site.place.path, mounts, uid, location);
-    if (shared !== undefined) {
-      this.#stopSharing(site.place.path);
-      this.#sharers.add(shared, site.place.path);
-      this.#sharedAs.set(site.place.path, shared);
-    }
     return ready;
   }
 
@@ -118,7 +98,6 @@ export class NodePodOperations implements PodOperations<Work, StageRequest, Stag
     const subPaths = subPathSite(site.boundary, location.directory);
     subPaths.clearsCovers = subPaths.prunesParents = context.isWholePod;
     await orThrow(tearDownVolume(site, subPaths, drift.forget(path), policyFor(root, context)));
-    this.#stopSharing(path);
   }
 
   #siteOf(uid: string, location: layout.VolumeLocation, isWholePod: boolean): Site {
@@ -133,12 +112,6 @@ export class NodePodOperations implements PodOperations<Work, StageRequest, Stag
       prunesParents: isWholePod,
       ...base,
     };
-  }
-
-  #stopSharing(path: string): void {
-    const shared = this.#sharedAs.get(path);
-    if (shared !== undefined) this.#sharers.delete(shared, path);
-    this.#sharedAs.delete(path);
   }
 
   /** Apart from `setUp`, so that the callback, which lives long, holds on to nothing of that. */

@@ -25,12 +25,12 @@ export function siteFor(
   { root, parentMode }: Workspace,
   { pod, source, location, plugin, readOnly }: Work,
   context: OperationContext,
-  facts: { isRepair: boolean; isSharedWithOtherPods: boolean },
+  facts: { isRepair: boolean },
 ): VolumeSite {
   const boundary = root.child(layout.podPath(pod.metadata.uid));
   return {
     isRepair: facts.isRepair,
-    isSharedWithOtherPods: facts.isSharedWithOtherPods,
+    isSharedWithOtherPods: false,
     pod,
     source,
     readOnly,
