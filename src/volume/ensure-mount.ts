@@ -4,7 +4,7 @@ import { MS, PER_MOUNT } from '../mount/flags.js';
 import { remount } from '../mount/mount-by-path.js';
 import { flagsAfter, parseOptions } from '../mount/options.js';
 import type { Place } from '../mount/place.js';
-import { locate, realPath, type Location } from '../mount/steps.js';
+import { locate, realPath, stat, tolerating, type Location } from '../mount/steps.js';
 import { deviceOf, pathInFilesystem, type MountEntry } from '../mount/table/entry.js';
 import { mountTmpfs } from '../mount/tmpfs.js';
 import { tmpfsSourceOf } from '../spec/layout.js';
@@ -112,15 +112,21 @@ export async function ensureBindAt(site: VolumeSite, spec: BindSpec): Promise<nu
   // `rw` among the options must not make a read-only source writable.
   const change = { set: parsed.set & PER_MOUNT, clear: parsed.clear & PER_MOUNT & ~MS.RDONLY };
 
+  // The kernel names no path that is longer than PATH_MAX, as a volume's with a subPath can be.
+  const isSameInode = async (mount: MountEntry): Promise<boolean> => {
+    const [wanted] = await source.run([stat()]);
+    const [top] = await target.parent.run([stat(target.name)]);
+    return top.mountId === mount.id && top.inode === wanted.inode;
+  };
   const isRight = async (mount: MountEntry): Promise<boolean> => {
-    const [path, { mountId }] = await source.run([realPath, locate()]);
+    const [path, { mountId }] = await source.run([tolerating(realPath, 'ENAMETOOLONG'), locate()]);
     const known = (await index.current()).byId(mountId);
     const [host] = index.reread(known ? [known] : []);
     return (
       host !== undefined &&
       !mount.deleted &&
       deviceOf(mount) === deviceOf(host) &&
-      mount.root === pathInFilesystem(host, path) &&
+      (path === null ? await isSameInode(mount) : mount.root === pathInFilesystem(host, path)) &&
       flagsAfter(mount.options, { set: 0, clear: 0 }) === flagsAfter(host.options, change)
     );
   };

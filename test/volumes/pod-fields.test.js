@@ -1,8 +1,17 @@
 // Fields of a pod that decide what its volumes hold.
-import { mkdirSync } from 'node:fs';
+import { closeSync, mkdirSync, openSync } from 'node:fs';
 import t from 'tap';
 import { mountsUnder, run } from '../support/index.js';
-import { claimed, configMap, pod, read, startNode, usingClaim, withMetadata } from './helpers.js';
+import {
+  claimed,
+  configMap,
+  mounting,
+  pod,
+  read,
+  startNode,
+  usingClaim,
+  withMetadata,
+} from './helpers.js';
 
 const limited = (name, memory, more) => ({ name, resources: { limits: { memory } }, ...more });
 const sidecar = (name, memory) => limited(name, memory, { restartPolicy: 'Always' });
@@ -60,7 +69,7 @@ t.test('of two items with one path the later counts', async (t) => {
   t.equal(read(`${(await node.up([settings, withItems('p', items)])).path}/file`), 'second');
 });
 
-t.test('the longest item path works, and a longer one fails at once', async (t) => {
+t.test('the longest paths work, and a longer item fails at once', async (t) => {
   const node = await startNode(t);
   const pathOf = (bytes) => `${'d'.repeat(199)}/`.repeat(20).padEnd(bytes, 'f');
   const longest = pathOf(4062);
@@ -72,7 +81,16 @@ t.test('the longest item path works, and a longer one fails at once', async (t) 
 
   await node.manager.apply(withItems('over', [{ key: 'a', path: pathOf(4063) }]));
   t.match(await node.stuck('over', 'InvalidFile'), { phase: 'failed', message: '4062 bytes' });
-  for (const name of ['item', 'over']) await node.down(name);
+
+  const sub = [pod('sub', [{ name: 'v' }], mounting({ subPath: pathOf(4095) }))];
+  const [bound] = (await node.up(sub)).sources;
+  const held = openSync(bound);
+  const before = mountsUnder(bound);
+  await node.restart();
+  await node.up(sub);
+  t.same(mountsUnder(bound), before, 'the longest subPath is adopted');
+  closeSync(held);
+  for (const name of ['item', 'over', 'sub']) await node.down(name);
 });
 
 t.test('what is asked in vain, or by a slip, gets one warning', async (t) => {
