@@ -34,6 +34,8 @@ export interface DeviceRequest {
   readOnly: boolean;
   mountOptions: readonly string[];
   skipsZeroCheck: boolean;
+  /** Asked only to format, so that what it refuses is no obstacle to a disk that has data. */
+  mkfsOptions?: ((fsType: string) => string[]) | undefined;
 }
 
 export interface StagedDevice {

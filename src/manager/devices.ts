@@ -45,6 +45,7 @@ function toRequest({ device, work }: StageRequest): block.DeviceRequest {
     readOnly,
     mountOptions: persistent?.mountOptions ?? [],
     skipsZeroCheck: annotationList(source, pod, block.SKIP_ZERO_CHECK).includes(device.id),
+    mkfsOptions: device.mkfsOptions,
   };
 }
 

@@ -12,6 +12,7 @@ export interface DiskSpec {
   partition?: number;
   /** The name that it was attached under, without /dev. */
   deviceName?: string | undefined;
+  attributes?: StringMap | undefined;
 }
 
 export const invalidDisk = (message: string): VolumeError => failure('InvalidVolume', message);
@@ -34,6 +35,7 @@ export function attachedDiskPlugin(
   name: string,
   resolve: (source: VolumeSource, pod: Pod) => DiskSpec | undefined,
   identify: (spec: DiskSpec) => DiskIdentity,
+  optionsOf?: (attributes: StringMap, fsType: string) => string[],
 ): VolumePlugin<DiskSpec> {
   return {
     name,
@@ -43,7 +45,8 @@ export function attachedDiskPlugin(
     device(spec, { site }) {
       const locate = locateDisk(identify(spec));
       const find = async (): Promise<string> => (await locate(site.place.namespace)).path;
-      return { id: spec.id, fsType: spec.fsType, find, locate };
+      const mkfsOptions = (fsType: string) => optionsOf?.(spec.attributes ?? {}, fsType) ?? [];
+      return { id: spec.id, fsType: spec.fsType, find, locate, mkfsOptions };
     },
     setUp: (_spec, context) => setUpDeviceVolume(context),
   };

@@ -3,6 +3,7 @@ import type { Pod } from '../spec/objects.js';
 import { annotationList } from '../volume/annotations.js';
 import type { VolumeSource } from '../volume/plugin.js';
 import { attachedDiskPlugin, csiVolumeOf, invalidDisk, type DiskSpec } from './attached-disk.js';
+import { ebsMkfsOptions } from './ebs-format.js';
 
 const CSI_DRIVER = 'ebs.csi.aws.com';
 
@@ -42,6 +43,7 @@ function resolve(source: VolumeSource, pod: Pod): DiskSpec | undefined {
     fsType: (inTree ?? csi)?.fsType,
     partition: inTree?.partition ?? parsePartition(csi?.attributes['partition']),
     deviceName: parseDeviceName(annotated ?? csi?.attributes['devicePath']),
+    attributes: csi?.attributes,
   };
 }
 
@@ -57,4 +59,9 @@ function identify({ id, partition, deviceName }: DiskSpec): DiskIdentity {
   };
 }
 
-export const awsEbs = attachedDiskPlugin('kubernetes.io/aws-ebs', resolve, identify);
+export const awsEbs = attachedDiskPlugin(
+  'kubernetes.io/aws-ebs',
+  resolve,
+  identify,
+  ebsMkfsOptions,
+);

@@ -25,6 +25,8 @@ export interface Device {
   fsType?: string | undefined;
   /** @internal In place of `find`, for a device whose identity can be verified. */
   locate?: Locator;
+  /** @internal Further arguments for mkfs. */
+  mkfsOptions?: ((fsType: string) => string[]) | undefined;
 }
 
 export interface VolumeFile {
