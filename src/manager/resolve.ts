@@ -1,5 +1,6 @@
 /** From a pod's volume to what the reconciler needs. Pure, but for what it reads of the objects. */
 import { hash } from 'node:crypto';
+import { posix } from 'node:path';
 import { messageOf } from '../mount/errors.js';
 import { MS } from '../mount/flags.js';
 import { parseOptions } from '../mount/options.js';
@@ -94,6 +95,12 @@ function checkUse(pod: Pod, name: string, isRaw: boolean): void {
   }
 }
 
+/** Validation allows all of PATH_MAX, as stored manifests need, but that counts a NUL. */
+function checkLength({ container, path }: SubPath): void {
+  if (Buffer.byteLength(posix.join(path, '.')) < 4096) return;
+  throw failure('InvalidSubPath', `a subPath in container ${container} is over 4095 bytes long`);
+}
+
 export function resolveVolume(
   pod: Pod,
   volume: Volume,
@@ -124,6 +131,7 @@ export function resolveVolume(
       const dependsOn = plugin.dependsOn?.(spec) ?? [];
       const made = [plugin.identity?.(spec) ?? wholeSource(source), ...dependsOn].join('\0');
       const subPaths = subPathsOf(pod, name, lookup);
+      subPaths.forEach(checkLength);
       const work = { pod, plugin, spec, source, location, subPaths, readOnly: isReadOnly(source) };
       // Hashed, since volumeAttributes may hold a password and the identity is stored.
       const identity = hash('sha256', made, 'base64url').slice(0, 22);

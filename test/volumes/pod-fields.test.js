@@ -90,6 +90,8 @@ t.test('the longest paths work, and a longer item fails at once', async (t) => {
   await node.up(sub);
   t.same(mountsUnder(bound), before, 'the longest subPath is adopted');
   closeSync(held);
+  await node.manager.apply(pod('long', [{ name: 'v' }], mounting({ subPath: pathOf(4096) })));
+  t.match(await node.stuck('long', 'InvalidSubPath'), { phase: 'failed', message: '4095 bytes' });
   for (const name of ['item', 'over', 'sub']) await node.down(name);
 });
 
