@@ -2,6 +2,7 @@
 import type { Engine } from '../manager/engine.js';
 import type { PodStatus } from '../manager/status.js';
 import { hasCode, messageOf } from '../mount/errors.js';
+import { inSlices } from '../mount/slices.js';
 import { objectKey, refOf, type KubeObject, type ObjectRef } from '../spec/objects.js';
 import { AppliedStore, type Applied } from './applied-store.js';
 import { isUncovered } from './folder-mount.js';
@@ -119,7 +120,7 @@ export class Catalog {
     let results: ObjectResult[] = [];
     await this.#transact(async () => {
       this.#refuseFolderObjects(objects.map(refOf));
-      this.#engine.desired.check(objects, []);
+      await inSlices(this.#engine.desired.check(objects, []));
       results = objects.map((object) => ({ ...refOf(object), result: this.#effectOf(object) }));
       // An unchanged object is not written, so that applying it again works on a full disk.
       const changed = records.filter((_, index) => results[index]?.result !== 'unchanged');
@@ -164,7 +165,7 @@ export class Catalog {
       if (isStill) this.#report(plan.problems, reading);
       const removed = plan.removed.map(refOf);
       // A change that the manager refuses is made whole or not at all, and so is our copy.
-      this.#engine.desired.check(plan.applied, removed.map(objectKey));
+      await inSlices(this.#engine.desired.check(plan.applied, removed.map(objectKey)));
       for (const ref of removed) this.#fromFolder.delete(objectKey(ref));
       for (const object of plan.applied) this.#fromFolder.set(keyOf(object), object);
       if (this.#folder !== undefined && reading.files.length > 0 && this.#fromFolder.size > 0) {
@@ -180,6 +181,7 @@ export class Catalog {
   /** Changes are decided one at a time. The next does not wait for this one's deletions. */
   async #transact(decide: () => Promise<Change | undefined>): Promise<void> {
     const { latched } = await this.#inTurn(async () => {
+      await this.#engine.changes.pending;
       const change = await decide();
       return { latched: change && this.#change(change) };
     });
@@ -196,10 +198,9 @@ export class Catalog {
   /** The first change brings the stored objects, so that no pod sees one source without the other. */
   async #change([applied, removed]: Change): Promise<void> {
     const all = this.#hasStarted ? applied : [...this.#store.objects.values(), ...applied];
-    if (!this.#hasStarted && !this.#isAllRead())
-      this.#engine.desired.doubtAbsences(this.#engine.reconciler.uids);
+    const doubted = !this.#hasStarted && !this.#isAllRead() && this.#engine.doubtAbsences();
     this.#hasStarted = true;
-    if (all.length + removed.length > 0) await this.#engine.change(all, removed);
+    await Promise.all([doubted, this.#engine.change(all, removed)]);
   }
 
   async #removeOrphansOnceSure(): Promise<void> {

@@ -1,5 +1,6 @@
 /** Gives pods the volumes of their claims, and knows which pods use which. */
 import type { Place } from '../mount/place.js';
+import type { Sliced } from '../mount/slices.js';
 import type { VolumeLocation } from '../spec/layout.js';
 import type { ClaimSource, PersistentVolume, Pod } from '../spec/objects.js';
 import { failure, VolumeError } from '../spec/volume-error.js';
@@ -45,7 +46,7 @@ export class Claims {
   }
 
   /** Hears of every change to desired state, before any pod is resolved again. */
-  onChange(changes: readonly ObjectChange[]): string[] {
+  *onChange(changes: readonly ObjectChange[]): Sliced<string[]> {
     const keys: string[] = [];
     const bereft: string[] = [];
     for (const { before, after } of changes) {
@@ -61,6 +62,7 @@ export class Claims {
         const binding = after ? undefined : this.#bindings.ofClaim(this.#noteDeleted(id));
         if (binding) bereft.push(binding.volume);
       }
+      yield;
     }
     return [...keys, ...this.#settle(bereft)];
   }

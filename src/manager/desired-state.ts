@@ -1,4 +1,5 @@
 import { isDeepStrictEqual } from 'node:util';
+import { mapSliced, type Sliced } from '../mount/slices.js';
 import type { DesiredVolume, PodRef, ReconcilerEvent, Staleness } from '../reconciler/ports.js';
 import type { Reconciler } from '../reconciler/reconciler.js';
 import { REFRESHED } from '../reconciler/volume-key.js';
@@ -123,58 +124,58 @@ export class DesiredState {
   }
 
   /** Throws, having changed nothing, if the change would give two pods one directory. */
-  check(applied: readonly KubeObject[], removedKeys: readonly string[]): void {
+  *check(applied: readonly KubeObject[], removedKeys: readonly string[]): Sliced {
     const removed = new Set(removedKeys);
     for (const object of applied) {
       const owner = object.kind === 'Pod' ? this.podWithUid(object.metadata.uid) : undefined;
-      const ownerKey = owner && objectKey(refOf(owner));
-      if (!ownerKey || ownerKey === objectKey(refOf(object)) || removed.has(ownerKey)) continue;
+      if (!owner) continue;
+      yield;
+      const ownerKey = objectKey(refOf(owner));
+      if (ownerKey === objectKey(refOf(object)) || removed.has(ownerKey)) continue;
       const cause = `${owner.metadata.uid} is already the uid of ${ownerKey}`;
       throw new ManifestError([{ object: objectKey(refOf(object)), field: 'metadata.uid', cause }]);
     }
   }
 
   /** All or nothing. Gives a promise for each pod's deletion having reached the disk. */
-  change(applied: readonly KubeObject[], removedKeys: readonly string[]): Promise<void>[] {
-    this.check(applied, removedKeys);
+  *change(applied: readonly KubeObject[], removedKeys: readonly string[]): Sliced<Promise<void>[]> {
+    yield* this.check(applied, removedKeys);
     const changes = [
-      ...removedKeys.map((key) => this.#objects.remove(key)),
-      ...applied.map((object) => this.#objects.put(object)),
-    ].filter((change) => change !== undefined);
-    const deletions = changes.flatMap((change) => this.#dropOldPod(change) ?? []);
-
+      ...(yield* mapSliced(removedKeys, (key) => this.#objects.remove(key))),
+      ...(yield* mapSliced(applied, (object) => this.#objects.put(object))),
+    ];
+    const deletions = yield* mapSliced(changes, (change) => this.#dropOldPod(change));
     const stale = new Set<WantedVolume>();
-    const touched = new Set<WantedPod>();
-    for (const { after } of changes) {
-      if (after?.kind === 'Pod') touched.add(this.#adoptPod(after, stale));
-    }
-    this.refresh(
-      [...changes.map(({ key }) => key), ...this.#with.claims.onChange(changes)],
-      stale,
-      touched,
+    const touched = yield* mapSliced(changes, ({ after }) =>
+      after?.kind === 'Pod' ? this.#adoptPod(after, stale) : undefined,
     );
+    const keys = changes.map(({ key }) => key).concat(yield* this.#with.claims.onChange(changes));
+    yield* this.refresh(keys, stale, new Set(touched));
     for (const object of applied) {
       if (object.kind !== 'Pod') continue;
       this.#with.reconciler.reapply(object.metadata.uid);
       this.recheck(object.metadata.uid);
+      yield;
     }
     return deletions;
   }
 
   /** Resolves again the volumes that have read any of these keys, and those in `stale`. */
-  refresh(
+  *refresh(
     keys: readonly string[],
     stale = new Set<WantedVolume>(),
     touched = new Set<WantedPod>(),
-  ): void {
+  ): Sliced {
     for (const key of keys) for (const reader of this.#objects.readersOf(key)) stale.add(reader);
     for (const wanted of stale) {
       if (this.#resolve(wanted)) touched.add(wanted.owner);
+      yield;
     }
     for (const { pod, volumes } of touched) {
       const { name, namespace, uid } = pod.metadata;
       const desired = checkDependencies(volumes.flatMap((wanted) => wanted.desired ?? []));
       this.#with.reconciler.want({ name, namespace, uid, volumes: desired });
+      yield;
     }
   }
 
@@ -182,9 +183,9 @@ export class DesiredState {
    * While some of desired state can't be read, an optional object that is missing may be in that
    * part. So the volumes of these pods wait for it, and are not rewritten without it.
    */
-  doubtAbsences(uids: readonly string[]): void {
+  doubtAbsences(uids: readonly string[]): Sliced {
     this.#podsInDoubt = new Set(uids);
-    this.refresh([DOUBT]);
+    return this.refresh([DOUBT]);
   }
 
   #volume(uid: string, name: string): WantedVolume | undefined {
@@ -203,11 +204,12 @@ export class DesiredState {
   #adoptPod(pod: Pod, stale: Set<WantedVolume>): WantedPod {
     const owner = this.#pods.get(pod.metadata.uid) ?? { pod, volumes: [] };
     this.#pods.set(pod.metadata.uid, owner);
-    const previous = owner.volumes;
-    for (const wanted of previous) this.#objects.forget(wanted);
+    const previous = new Map(owner.volumes.map((wanted) => [wanted.volume.name, wanted]));
+    for (const wanted of owner.volumes) this.#objects.forget(wanted);
     owner.pod = pod;
     owner.volumes = pod.spec.volumes.map((volume) => {
-      const same = previous.find((wanted) => isDeepStrictEqual(wanted.volume, volume));
+      const named = previous.get(volume.name);
+      const same = named && isDeepStrictEqual(named.volume, volume) ? named : undefined;
       return { desired: undefined, madeFrom: [], ...same, owner, volume };
     });
     for (const wanted of owner.volumes) stale.add(wanted);

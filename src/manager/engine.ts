@@ -2,14 +2,16 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf } from '../mount/errors.js';
 import { mounterFor } from '../mount/mounter.js';
 import { Namespace } from '../mount/namespace.js';
+import { mapSliced, type Sliced } from '../mount/slices.js';
 import * as steps from '../mount/steps.js';
 import { builtInPlugins } from '../plugins/index.js';
 import { systemClock } from '../reconciler/clock.js';
-import type { PodRef, ReconcilerEvent } from '../reconciler/ports.js';
+import type { DeviceRef, FoundPod, PodRef, ReconcilerEvent } from '../reconciler/ports.js';
 import { Reconciler } from '../reconciler/reconciler.js';
 import { DIRECTORY_MODE, PODS } from '../spec/layout.js';
-import { objectKey, type KubeObject, type ObjectRef } from '../spec/objects.js';
+import { objectKey, refOf, type KubeObject, type ObjectRef } from '../spec/objects.js';
 import { claimRoot, type Root } from '../store/root.js';
+import { ChangeQueue } from './change-queue.js';
 import { Claims } from './claims.js';
 import { kernelHasRecursiveReadOnly } from './container-mounts.js';
 import { DesiredState } from './desired-state.js';
@@ -39,6 +41,9 @@ const TRAVERSABLE_MODE = 0o711;
 const CLOSE_GRACE_MS = 1000;
 const ROUTINE_EVENTS = new Set(['SuccessfulMountVolume', 'SuccessfulUnmountVolume']);
 
+/** A promise, while a large input is still being validated. */
+type Validated<Item> = readonly Item[] | Promise<readonly Item[]>;
+
 export interface EngineHooks {
   /** The engine takes it over, and releases it. */
   namespace?: Namespace | undefined;
@@ -49,9 +54,11 @@ export interface EngineHooks {
 
 /** The manager's parts, wired together. It takes validated objects. The commands use it directly. */
 export class Engine {
+  readonly #closed = new AbortController();
   readonly root: Root;
   readonly reconciler: Reconciler<Work, StageRequest, StagedDevice>;
   readonly desired: DesiredState;
+  readonly changes = new ChangeQueue(() => this.reconciler.pause(), this.#closed.signal);
   readonly pods: PodTracker;
   readonly #logger: VolumeManagerOptions['logger'];
   readonly #listeners = new Set<(event: VolumeEvent) => void>();
@@ -144,50 +151,30 @@ export class Engine {
     });
     const emit = (event: ReconcilerEvent): void => this.emit(event);
     this.desired = new DesiredState({ plugins, claims, reconciler: this.reconciler, emit });
-    this.pods = new PodTracker(this.reconciler, this.desired);
+    this.pods = new PodTracker(this.reconciler, this.desired, this.changes);
   }
 
   /** Applies and deletes as one change. Resolves once the deletions would survive a crash. */
-  async change(applied: readonly KubeObject[], deleted: readonly ObjectRef[] = []): Promise<void> {
-    this.checkOpen();
-    const unclaimed = deleted
-      .filter((ref) => ref.kind === 'Pod' && !this.desired.objects.has(objectKey(ref)))
-      .flatMap((ref) => this.pods.uidsOf(ref));
-    await this.#change(applied, deleted.map(objectKey), unclaimed);
+  async change(applied: Validated<KubeObject>, deleted: Validated<ObjectRef> = []): Promise<void> {
+    const both =
+      applied instanceof Promise || deleted instanceof Promise
+        ? Promise.all([applied, deleted])
+        : ([applied, deleted] as const);
+    await Promise.all(await this.changes.make(both, (input) => this.#change(...input)));
   }
 
   /** Declares that desired state is complete, so that pods and devices outside it are orphans. */
-  async removeOrphans(keep?: Keep): Promise<void> {
-    this.checkOpen();
-    const isKept = keptBy(keep, this.pods, (uid) => this.statusOf(uid));
-    const orphans = this.reconciler.uids.filter(
-      (uid) => !this.desired.podWithUid(uid) && !isKept(uid),
-    );
-    const latched = this.#change([], [], orphans);
-    this.desired.refresh(this.#claims.markComplete());
-    this.desired.doubtAbsences([]);
-    this.reconciler.markComplete();
-    await latched;
+  async removeOrphans(): Promise<void> {
+    await Promise.all(await this.changes.make(new Set<string>(), (kept) => this.#complete(kept)));
   }
 
-  async replaceAll(objects: readonly KubeObject[], keep?: Keep): Promise<void> {
-    this.checkOpen();
-    const isKept = keptBy(keep, this.pods, (uid) => this.statusOf(uid));
-    const givenKeys = new Set(
-      objects.map(({ kind, metadata }) => objectKey({ kind, ...metadata })),
-    );
-    const givenUids = new Set(
-      objects.flatMap((each) => (each.kind === 'Pod' ? each.metadata.uid : [])),
-    );
-    // `keep` is the caller's code and may throw, so it runs before anything changes.
-    const kept = new Set(this.reconciler.uids.filter((uid) => !givenUids.has(uid) && isKept(uid)));
-    const removedKeys = [...this.desired.objects]
-      .filter(
-        ([key, each]) =>
-          !givenKeys.has(key) && !(each.kind === 'Pod' && kept.has(each.metadata.uid)),
-      )
-      .map(([key]) => key);
-    await Promise.all([this.#change(objects, removedKeys, []), this.removeOrphans(kept)]);
+  async replaceAll(objects: Validated<KubeObject>, keep?: Keep): Promise<void> {
+    await Promise.all(await this.changes.make(objects, (all) => this.#replaceAll(all, keep)));
+  }
+
+  /** Until desired state is complete, the pods that are here keep what a missing object gave them. */
+  doubtAbsences(): Promise<void> {
+    return this.changes.make(undefined, () => this.desired.doubtAbsences(this.reconciler.uids));
   }
 
   statusOf(uid: string): PodStatus | undefined {
@@ -233,6 +220,7 @@ export class Engine {
   }
 
   async #close(): Promise<void> {
+    this.#closed.abort(closedError());
     this.#drift.close();
     this.#devices.close();
     this.pods.failAll(closedError());
@@ -258,19 +246,65 @@ export class Engine {
       onDamagedRecord: ({ message }) =>
         this.emit({ type: 'Warning', reason: 'DamagedRecord', message }),
     });
-    this.#claims.recover(pods);
-    this.reconciler.recover(pods, found.staged);
+    await this.changes.make(pods, () => this.#takeOver(pods, found.staged));
   }
 
-  /** It throws at once, having changed nothing, or else gives the deletions to wait for. */
-  #change(
-    applied: readonly KubeObject[],
-    removedKeys: string[],
-    orphans: string[],
-  ): Promise<unknown> {
-    const deletions = this.desired.change(applied, removedKeys);
-    const unwanted = orphans.filter((uid) => !this.desired.podWithUid(uid));
-    return Promise.all([...deletions, ...unwanted.map((uid) => this.reconciler.remove(uid))]);
+  *#takeOver(pods: readonly FoundPod[], staged: readonly DeviceRef[]): Sliced {
+    this.reconciler.recover([], staged);
+    for (const pod of pods) {
+      this.#claims.recover([pod]);
+      this.reconciler.recover([pod], []);
+      yield;
+    }
+  }
+
+  /** These three give the deletions to wait for, or throw having changed nothing. */
+  *#change(applied: readonly KubeObject[], deleted: readonly ObjectRef[]): Sliced<Promise<void>[]> {
+    const unclaimed = yield* mapSliced(deleted, (ref) =>
+      ref.kind === 'Pod' && !this.desired.objects.has(objectKey(ref))
+        ? this.pods.uidsOf(ref)
+        : undefined,
+    );
+    const deletions = yield* this.desired.change(applied, yield* mapSliced(deleted, objectKey));
+    return deletions.concat(yield* this.#removeUnwanted(unclaimed.flat()));
+  }
+
+  *#replaceAll(objects: readonly KubeObject[], keep: Keep | undefined): Sliced<Promise<void>[]> {
+    const isKept = keptBy(keep, this.pods, (uid) => this.statusOf(uid));
+    const givenKeys = new Set<string>();
+    const givenUids = new Set<string>();
+    for (const object of objects) {
+      givenKeys.add(objectKey(refOf(object)));
+      if (object.kind === 'Pod') givenUids.add(object.metadata.uid);
+      yield;
+    }
+    // `keep` is the caller's code and may throw, so it runs before anything changes.
+    const kept = new Set(
+      yield* mapSliced(this.reconciler.uids, (uid) =>
+        !givenUids.has(uid) && isKept(uid) ? uid : undefined,
+      ),
+    );
+    const removedKeys = yield* mapSliced(this.desired.objects, ([key, each]) =>
+      givenKeys.has(key) || (each.kind === 'Pod' && kept.has(each.metadata.uid)) ? undefined : key,
+    );
+    const deletions = yield* this.desired.change(objects, removedKeys);
+    return deletions.concat(yield* this.#complete(kept));
+  }
+
+  *#complete(kept: ReadonlySet<string>): Sliced<Promise<void>[]> {
+    const deletions = yield* this.#removeUnwanted(
+      this.reconciler.uids.filter((uid) => !kept.has(uid)),
+    );
+    yield* this.desired.refresh(this.#claims.markComplete());
+    yield* this.desired.doubtAbsences([]);
+    this.reconciler.markComplete();
+    return deletions;
+  }
+
+  #removeUnwanted(uids: readonly string[]): Sliced<Promise<void>[]> {
+    return mapSliced(uids, (uid) =>
+      this.desired.podWithUid(uid) ? undefined : this.reconciler.remove(uid),
+    );
   }
 
   #onEvent(event: ReconcilerEvent): void {
@@ -285,7 +319,10 @@ export class Engine {
   /** Later, since the reconciler is in the middle of a step. */
   #tellClaims(tell: () => string[]): void {
     queueMicrotask(() => {
-      if (!this.#closing) this.desired.refresh(tell());
+      const told = this.changes.make(undefined, () => this.desired.refresh(tell()));
+      told.catch((error: unknown) => {
+        if (!this.#closing) throw error;
+      });
     });
   }
 

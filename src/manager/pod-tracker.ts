@@ -5,6 +5,7 @@ import type { Reconciler } from '../reconciler/reconciler.js';
 import { DEFAULT_NAMESPACE, objectKey, type Container, type Pod } from '../spec/objects.js';
 import { derivePodUid } from '../spec/pod-schema.js';
 import { allContainers } from '../volume/pod-fields.js';
+import type { ChangeQueue } from './change-queue.js';
 import type { DesiredState } from './desired-state.js';
 import { describeWaits } from './status.js';
 import { WaitError, Waiters } from './waiters.js';
@@ -25,17 +26,23 @@ function containerOf(pod: Pod, name: string): Container {
   throw new WaitError('ContainerNotFound', `${keyOf(pod.metadata)} has no container ${name}`);
 }
 
-/** Finds the node's pods by name, and waits on them. */
+/** Finds the node's pods by name, and waits on them. A wait sees every change asked for before it. */
 export class PodTracker {
   readonly #reconciler: Reconciler<unknown, unknown, unknown>;
   readonly #desired: DesiredState;
+  readonly #changes: ChangeQueue;
   readonly #waiters = new Waiters();
   /** A pod that is being replaced shares its name with its successor. */
   readonly #uidsByName = new Map<string, Set<string>>();
   readonly #namesByUid = new Map<string, string>();
   readonly #onRemoved = new Map<string, Set<() => void>>();
 
-  constructor(reconciler: Reconciler<unknown, unknown, unknown>, desired: DesiredState) {
+  constructor(
+    reconciler: Reconciler<unknown, unknown, unknown>,
+    desired: DesiredState,
+    changes: ChangeQueue,
+  ) {
+    this.#changes = changes;
     this.#reconciler = reconciler;
     this.#desired = desired;
   }
@@ -68,6 +75,7 @@ export class PodTracker {
 
   /** Gives the pod's uid, once its binds have been checked too. */
   async waitUntilReady(pod: PodName, options: WaitOptions): Promise<string> {
+    if (this.#changes.pending) await this.#changes.pending;
     const wanted = this.#wanted(pod);
     const isChecked = wanted ? this.#desired.recheck(wanted.metadata.uid) : () => true;
     try {
@@ -81,7 +89,8 @@ export class PodTracker {
   }
 
   /** Gives the pod's uid, once it is ready and this container's subPaths are made and bound. */
-  prepareContainer(pod: PodName, name: string, options: WaitOptions): Promise<string> {
+  async prepareContainer(pod: PodName, name: string, options: WaitOptions): Promise<string> {
+    if (this.#changes.pending) await this.#changes.pending;
     let isChecked: (() => boolean) | undefined;
     return this.#waitForPod(pod, options, (wanted, isReady) => {
       const container = containerOf(wanted, name);
@@ -94,6 +103,7 @@ export class PodTracker {
 
   /** For the pods that have the name now. If some of them are being deleted, only for those. */
   async waitUntilGone(pod: PodName, options: WaitOptions): Promise<void> {
+    if (this.#changes.pending) await this.#changes.pending;
     const present = this.uidsOf(pod);
     const terminating = present.filter((uid) => this.#reconciler.phaseOf(uid) === 'terminating');
     const left = new Set(terminating.length > 0 ? terminating : present);
@@ -110,7 +120,8 @@ export class PodTracker {
   }
 
   /** With `orBlocked`, it also ends when only a change to the objects could take things further. */
-  waitUntilSettled(options: WaitOptions, orBlocked = false): Promise<void> {
+  async waitUntilSettled(options: WaitOptions, orBlocked = false): Promise<void> {
+    if (this.#changes.pending) await this.#changes.pending;
     const describe = (): string => {
       const devices = this.#reconciler.devices().filter(({ phase }) => phase === 'releasing');
       const lines = [

@@ -1,8 +1,9 @@
 import { EventEmitter } from 'node:events';
 import { checkKeys, checkOptions } from '../mount/arguments.js';
 import type { WaitOptions } from '../mount/namespace.js';
+import { inSlices, type Sliced } from '../mount/slices.js';
 import type { KubeObject, ObjectRef } from '../spec/objects.js';
-import { validateObjects, validateRefs } from '../spec/validate.js';
+import { validatingObjects, validatingRefs } from '../spec/validate.js';
 import type { ContainerStatus } from './container-mounts.js';
 import { Engine } from './engine.js';
 import type { Keep } from './keep.js';
@@ -23,6 +24,9 @@ function checkPodName(pod: PodName): void {
     throw new TypeError('the pod must be given as { name, namespace }');
   }
 }
+
+/** A long array is read over several turns of the event loop, and its owner may refill it meanwhile. */
+const asOfNow = (input: unknown): unknown => (Array.isArray(input) ? input.slice() : input);
 
 /** Sets up and tears down the volumes of pods under one root. */
 export class VolumeManager extends EventEmitter<{ event: [VolumeEvent] }> {
@@ -51,18 +55,18 @@ export class VolumeManager extends EventEmitter<{ event: [VolumeEvent] }> {
 
   /** Adds or changes objects. If one is invalid, it rejects and nothing changes. */
   async apply(objects: Objects): Promise<void> {
-    await this.#engine.change(this.#validate(objects));
+    await this.#engine.change(inSlices(this.#validate(objects)));
   }
 
   /** Resolves once the deletion would survive a crash. Teardown goes on after that. */
   async delete(refs: ObjectRef | readonly ObjectRef[]): Promise<void> {
-    await this.#engine.change([], validateRefs(refs));
+    await this.#engine.change([], inSlices(validatingRefs(asOfNow(refs))));
   }
 
   /** Makes these the whole desired state. Only after this are orphans removed. */
   async replaceAll(objects: Objects, options: { keep?: Keep | undefined } = {}): Promise<void> {
     checkKeys(options, ['keep']);
-    await this.#engine.replaceAll(this.#validate(objects), options.keep);
+    await this.#engine.replaceAll(inSlices(this.#validate(objects)), options.keep);
   }
 
   /** Resolves when all its volumes are ready. Rejects at once if one has failed for good. */
@@ -124,8 +128,8 @@ export class VolumeManager extends EventEmitter<{ event: [VolumeEvent] }> {
     return this.#engine.close();
   }
 
-  #validate(input: Objects): KubeObject[] {
-    const { objects, skipped } = validateObjects(input);
+  *#validate(input: Objects): Sliced<KubeObject[]> {
+    const { objects, skipped } = yield* validatingObjects(asOfNow(input));
     for (const message of skipped)
       this.#engine.emit({ type: 'Normal', reason: 'Skipped', message });
     return objects;

@@ -22,6 +22,7 @@ interface Waiter {
 export class Waiters {
   readonly #byTopic = new Map<string, Set<Waiter>>();
   readonly #due = new Set<Waiter>();
+  #failure: Error | undefined;
 
   /** `check` gives a result, gives undefined to wait on, or throws. */
   wait<Result>(
@@ -31,6 +32,7 @@ export class Waiters {
     describeTimeout: () => string,
   ): Promise<Result> {
     return new Promise((resolve, reject) => {
+      if (this.#failure) throw this.#failure;
       signal?.throwIfAborted();
       const release = holdProcess();
       const end = (): void => {
@@ -80,7 +82,9 @@ export class Waiters {
     for (const waiter of waiters) this.#due.add(waiter);
   }
 
+  /** Those that come later too. */
   failAll(error: Error): void {
+    this.#failure = error;
     for (const waiters of this.#byTopic.values()) for (const waiter of waiters) waiter.fail(error);
   }
 

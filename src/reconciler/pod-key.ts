@@ -4,7 +4,12 @@ import { VolumeError } from '../spec/volume-error.js';
 import type { PodRecord } from '../store/pod-record.js';
 import { Key, type Run } from './key.js';
 import type { DesiredPod, DesiredVolume, FoundPod, PodRef, ResolvedVolume } from './ports.js';
-import { VolumeKey, type VolumeEnvironment, type VolumeOwner } from './volume-key.js';
+import {
+  VolumeKey,
+  type Standing,
+  type VolumeEnvironment,
+  type VolumeOwner,
+} from './volume-key.js';
 
 export interface PodEnvironment<Work, Request, Staged> extends VolumeEnvironment<
   Work,
@@ -19,6 +24,24 @@ export const resolved = <Work>({
 }: DesiredVolume<Work>): ResolvedVolume<Work> | undefined =>
   resolution instanceof VolumeError ? undefined : resolution;
 
+export function standingOf<Work>(
+  { resolution }: DesiredVolume<Work>,
+  volume: { standing: Standing } | undefined,
+): Standing {
+  if (resolution instanceof VolumeError) return resolution.permanent ? 'failed' : 'blocked';
+  return volume?.standing ?? 'working';
+}
+
+const noCounts = (): Record<Standing, number> => ({
+  ready: 0,
+  rechecking: 0,
+  working: 0,
+  blocked: 0,
+  failed: 0,
+  leaving: 0,
+});
+const NONE: readonly never[] = [];
+
 /** One pod directory. It decides which volume keys exist, and keeps the pod's record. */
 export class PodKey<Work, Request, Staged>
   extends Key
@@ -32,8 +55,13 @@ export class PodKey<Work, Request, Staged>
   isGone = false;
   /** By `volumePath`. */
   readonly volumes = new Map<string, VolumeKey<Work, Request, Staged>>();
+  /** Kept as volumes change, so that one's change costs the same however many the pod has. */
+  counts = noCounts();
 
   readonly #environment: PodEnvironment<Work, Request, Staged>;
+  /** The volumes that depend on others. Most pods have none. */
+  #dependents: readonly VolumeKey<Work, Request, Staged>[] = NONE;
+  #hasLostVolume = false;
   #mayExist = false;
   #storedRecord: string | undefined;
   #isMarkedDeleted = false;
@@ -74,9 +102,10 @@ export class PodKey<Work, Request, Staged>
     const before = this.desired;
     this.desired = desired;
     this.ref = { uid: desired.uid, name: desired.name, namespace: desired.namespace };
+    const earlier = new Map(before?.volumes.map(({ name, resolution }) => [name, resolution]));
     for (const { name, resolution } of desired.volumes) {
       if (!(resolution instanceof VolumeError)) continue;
-      const previous = before?.volumes.find((volume) => volume.name === name)?.resolution;
+      const previous = earlier.get(name);
       if (previous instanceof VolumeError && previous.message === resolution.message) continue;
       const { reason: cause, message } = resolution;
       this.environment.emit({
@@ -92,7 +121,7 @@ export class PodKey<Work, Request, Staged>
       this.#arrangeVolumes(desired);
       this.restart();
     }
-    this.onChange();
+    this.recount();
   }
 
   /** Resolves once the deletion would survive a crash. Rejects if that and teardown are both stuck. */
@@ -103,7 +132,7 @@ export class PodKey<Work, Request, Staged>
       for (const volume of this.volumes.values()) volume.retire();
       this.restart();
     }
-    this.onChange();
+    this.recount();
     if (this.#isMarkedDeleted) return Promise.resolve();
     return new Promise((resolve, reject) => this.#onMarked.push({ resolve, reject }));
   }
@@ -123,6 +152,12 @@ export class PodKey<Work, Request, Staged>
     return undefined;
   }
 
+  liveVolumes(): Map<string, VolumeKey<Work, Request, Staged>> {
+    const live = [...this.volumes.values()].filter(({ isRetired }) => !isRetired);
+    // Reversed, so that of two with one name the first counts, as above.
+    return new Map(live.reverse().map((volume) => [volume.name, volume]));
+  }
+
   pathOf(name: string): string | undefined {
     const volume = this.liveVolume(name);
     return volume?.isReady ? volume.path : undefined;
@@ -131,7 +166,7 @@ export class PodKey<Work, Request, Staged>
   dependentOf(
     volume: VolumeKey<Work, Request, Staged>,
   ): VolumeKey<Work, Request, Staged> | undefined {
-    const siblings = [...this.volumes.values()];
+    const siblings = this.#dependents;
     const needs = new Set(volume.dependsOn);
     for (const name of needs) {
       for (const next of siblings.find((each) => each.name === name)?.dependsOn ?? [])
@@ -142,22 +177,55 @@ export class PodKey<Work, Request, Staged>
   }
 
   onReady(ready: VolumeKey<Work, Request, Staged>): void {
-    for (const volume of this.volumes.values()) {
+    for (const volume of this.#dependents) {
       if (volume.dependsOn.includes(ready.name)) volume.wake();
     }
   }
 
   onGone(gone: VolumeKey<Work, Request, Staged>): void {
     this.volumes.delete(volumePath(gone.location));
-    for (const volume of this.volumes.values()) {
-      if (gone.dependsOn.includes(volume.name)) volume.wake();
+    this.#count(gone, undefined);
+    if (gone.dependsOn.length > 0) {
+      this.#dependents = this.#dependents.filter((volume) => volume !== gone);
+      for (const volume of this.volumes.values()) {
+        if (gone.dependsOn.includes(volume.name)) volume.wake();
+      }
     }
-    if (this.desired && !this.isCondemned) this.#arrangeVolumes(this.desired);
+    this.#hasLostVolume = true;
     if (!this.isCondemned || this.volumes.size === 0) this.wake();
   }
 
-  onChange(): void {
+  onVolumeChange(changed: VolumeKey<Work, Request, Staged>): void {
+    for (const volume of [changed, ...this.#dependents]) {
+      const isAffected = volume === changed || volume.dependsOn.includes(changed.name);
+      if (isAffected && volume.counted && !volume.isRetired) this.#count(volume, volume.standing);
+    }
     this.#environment.onPodChange(this);
+  }
+
+  /** Comes after a change that may concern any of the volumes. */
+  recount(): void {
+    const volumes = [...this.volumes.values()];
+    const dependents = volumes.filter(({ dependsOn }) => dependsOn.length > 0);
+    this.#dependents = dependents.length > 0 ? dependents : NONE;
+    this.counts = noCounts();
+    for (const volume of volumes) {
+      volume.counted = undefined;
+      if (volume.isRetired) this.#count(volume, 'leaving');
+    }
+    const live = this.liveVolumes();
+    for (const wanted of this.desired?.volumes ?? []) {
+      const volume = resolved(wanted) && live.get(wanted.name);
+      if (volume) this.#count(volume, volume.standing);
+      else this.counts[standingOf(wanted, undefined)]++;
+    }
+    this.#environment.onPodChange(this);
+  }
+
+  #count(volume: VolumeKey<Work, Request, Staged>, standing: Standing | undefined): void {
+    if (volume.counted) this.counts[volume.counted]--;
+    if (standing) this.counts[standing]++;
+    volume.counted = standing;
   }
 
   #add(name: string, { plugin, directory, isRaw }: VolumeLocation, isFound: boolean) {
@@ -192,15 +260,19 @@ export class PodKey<Work, Request, Staged>
     for (const [volume, work] of kept) if (!volume.isRetired) volume.assign(work);
 
     const retired = [...this.volumes.values()].filter(({ isRetired }) => isRetired);
+    const leavingNames = new Set(retired.map(({ name }) => name));
+    // Volumes with one directory name share the directory of their subPaths.
+    const leavingDirectories = new Set(retired.map(({ location }) => location.directory));
     for (const desired of wanted) {
       const target = resolved(desired);
       if (!target || this.volumes.has(volumePath(target))) continue;
-      // Volumes with one directory name share the directory of their subPaths.
-      const mustGoFirst = ({ name, location }: (typeof retired)[number]): boolean =>
-        name === desired.name ||
-        location.directory === target.directory ||
-        target.dependsOn.includes(name);
-      if (retired.some(mustGoFirst)) continue;
+      const names = [desired.name, ...target.dependsOn];
+      if (
+        leavingDirectories.has(target.directory) ||
+        names.some((name) => leavingNames.has(name))
+      ) {
+        continue;
+      }
       const volume = this.#add(desired.name, target, false);
       Object.assign(volume, { identity: target.identity, dependsOn: target.dependsOn });
       volume.assign(target.work);
@@ -222,6 +294,12 @@ export class PodKey<Work, Request, Staged>
 
   async #record(): Promise<void> {
     if (!this.desired) return;
+    // Here, and not as each one goes, so that many that go together cost one pass.
+    if (this.#hasLostVolume) {
+      this.#hasLostVolume = false;
+      this.#arrangeVolumes(this.desired);
+      this.recount();
+    }
     const snapshot = [...this.volumes.values()].map((volume) => ({
       volume,
       wasRetired: volume.isRetired,
@@ -301,7 +379,7 @@ export class PodKey<Work, Request, Staged>
     this.notify({ type: 'Normal', reason: 'PodRemoved', message: 'nothing of the pod is left' });
     // Now, and not after the run: whoever hears that event must not find the pod still there.
     if (this.desired) this.want(this.desired);
-    else this.onChange();
+    else this.recount();
   }
 
   protected subject() {
@@ -317,6 +395,6 @@ export class PodKey<Work, Request, Staged>
   }
 
   protected afterRun(): void {
-    this.onChange();
+    this.#environment.onPodChange(this);
   }
 }

@@ -1,9 +1,9 @@
 import type { VolumeLocation } from '../spec/layout.js';
 import { VolumeError } from '../spec/volume-error.js';
 import { waitOf, type Wait } from './key.js';
-import type { PodKey } from './pod-key.js';
+import { standingOf, type PodKey } from './pod-key.js';
 import type { DesiredVolume, PodRef, Staleness } from './ports.js';
-import type { VolumeKey } from './volume-key.js';
+import type { Standing, VolumeKey } from './volume-key.js';
 
 /** `failed` means that no retry can help. `recovered` was found on disk, and is not yet claimed. */
 export type Phase = 'pending' | 'ready' | 'failed' | 'terminating' | 'recovered';
@@ -25,39 +25,29 @@ export interface PodState extends PodRef, Wait {
 /** `blocked`: only a change to the objects can take it further. */
 export type Progress = 'done' | 'working' | 'blocked';
 
-function phaseOfWanted<W, R, S>(
-  pod: PodKey<W, R, S>,
-  { name, resolution }: DesiredVolume<W>,
-): Phase {
-  if (resolution instanceof VolumeError) return resolution.permanent ? 'failed' : 'pending';
-  const volume = pod.liveVolume(name);
-  if (volume?.isReady) return 'ready';
-  return volume?.hasGivenUp ? 'failed' : 'pending';
-}
+const PHASES: Record<Standing, Phase> = {
+  ready: 'ready',
+  rechecking: 'ready',
+  working: 'pending',
+  blocked: 'pending',
+  failed: 'failed',
+  leaving: 'terminating',
+};
 
 export function phaseOf<W, R, S>(pod: PodKey<W, R, S>): Phase {
   if (pod.isCondemned) return 'terminating';
   if (!pod.desired) return 'recovered';
-  const phases = pod.desired.volumes.map((volume) => phaseOfWanted(pod, volume));
-  if (phases.includes('failed')) return 'failed';
-  return phases.includes('pending') || !pod.hasDirectory ? 'pending' : 'ready';
+  const { failed, working, blocked } = pod.counts;
+  if (failed > 0) return 'failed';
+  return working + blocked > 0 || !pod.hasDirectory ? 'pending' : 'ready';
 }
 
 export function progressOf<W, R, S>(pod: PodKey<W, R, S>): Progress {
-  if (pod.isCondemned || [...pod.volumes.values()].some(({ isRetired }) => isRetired))
-    return 'working';
+  const { leaving, failed, working, rechecking, blocked } = pod.counts;
+  if (pod.isCondemned || leaving > 0) return 'working';
   if (!pod.desired) return 'done';
-  if (!pod.hasDirectory) return 'working';
-  let progress: Progress = 'done';
-  for (const { name, resolution } of pod.desired.volumes) {
-    const volume = pod.liveVolume(name);
-    if (resolution instanceof VolumeError) progress = 'blocked';
-    else if (volume?.isReady && !volume.isRechecking) continue;
-    // If the volume that it waits for is being worked on, that one says so.
-    else if (volume?.hasGivenUp || volume?.awaitedDependency !== undefined) progress = 'blocked';
-    else return 'working';
-  }
-  return progress;
+  if (!pod.hasDirectory || working + rechecking > 0) return 'working';
+  return failed + blocked > 0 ? 'blocked' : 'done';
 }
 
 function stateOfKey<W, R, S>(volume: VolumeKey<W, R, S>, phase: Phase): VolumeState {
@@ -72,10 +62,13 @@ function stateOfKey<W, R, S>(volume: VolumeKey<W, R, S>, phase: Phase): VolumeSt
   };
 }
 
-function stateOfWanted<W, R, S>(pod: PodKey<W, R, S>, wanted: DesiredVolume<W>): VolumeState {
+function stateOfWanted<W, R, S>(
+  pod: PodKey<W, R, S>,
+  wanted: DesiredVolume<W>,
+  volume: VolumeKey<W, R, S> | undefined,
+): VolumeState {
   const { name, resolution } = wanted;
-  const phase = phaseOfWanted(pod, wanted);
-  const volume = pod.liveVolume(name);
+  const phase = PHASES[standingOf(wanted, volume)];
   if (resolution instanceof VolumeError) {
     const location = volume?.location ?? wanted.location;
     const { reason, message } = resolution;
@@ -96,11 +89,13 @@ function stateOfWanted<W, R, S>(pod: PodKey<W, R, S>, wanted: DesiredVolume<W>):
 export function stateOf<W, R, S>(pod: PodKey<W, R, S>): PodState {
   const phase = phaseOf(pod);
   const wanted = pod.isCondemned ? [] : (pod.desired?.volumes ?? []);
+  const names = new Set(wanted.map(({ name }) => name));
+  const live = pod.liveVolumes();
   const others = [...pod.volumes.values()].filter(
-    (volume) => volume.isRetired || !wanted.some(({ name }) => name === volume.name),
+    (volume) => volume.isRetired || !names.has(volume.name),
   );
   const volumes = [
-    ...wanted.map((volume) => stateOfWanted(pod, volume)),
+    ...wanted.map((volume) => stateOfWanted(pod, volume, live.get(volume.name))),
     ...others.map((volume) => stateOfKey(volume, volume.isRetired ? 'terminating' : 'recovered')),
   ];
   return { ...pod.ref, phase, ...pod.wait(), volumes };

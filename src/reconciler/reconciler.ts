@@ -64,8 +64,13 @@ export class Reconciler<Work, Request, Staged> {
     for (const found of pods) {
       const pod = this.#pod(found.uid);
       pod.recover(found);
-      pod.onChange();
+      pod.recount();
     }
+  }
+
+  /** Starts no operation until the returned function is called. */
+  pause(): () => void {
+    return this.#queue.pause();
   }
 
   want(desired: ports.DesiredPod<Work>): void {
@@ -77,7 +82,7 @@ export class Reconciler<Work, Request, Staged> {
     const pod = this.#pods.get(uid);
     if (!pod || phaseOf(pod) === 'ready') return;
     for (const volume of pod.volumes.values()) volume.reapply();
-    pod.onChange();
+    pod.recount();
   }
 
   /** Has the binds of these volumes checked, if they are ready. The result tells when that is done. */
@@ -88,8 +93,11 @@ export class Reconciler<Work, Request, Staged> {
   }
 
   /** Resolves once the deletion would survive a crash. Teardown goes on after that. */
-  async remove(uid: string): Promise<void> {
-    await this.#pods.get(uid)?.condemn();
+  remove(uid: string): Promise<void> {
+    const stored = this.#pods.get(uid)?.condemn() ?? Promise.resolve();
+    // A caller that is cut short by `close` may never get to wait for it.
+    stored.catch(() => undefined);
+    return stored;
   }
 
   /** Desired state is complete, so devices that no pod uses are orphans. */

@@ -19,8 +19,11 @@ export interface VolumeOwner<Volume> {
   dependentOf(volume: Volume): Volume | undefined;
   onReady(volume: Volume): void;
   onGone(volume: Volume): void;
-  onChange(): void;
+  onVolumeChange(volume: Volume): void;
 }
+
+/** `blocked`: only a change to the objects, or a sibling, can take it further. */
+export type Standing = 'ready' | 'rechecking' | 'working' | 'blocked' | 'failed' | 'leaving';
 
 export const REFRESHED = {
   type: 'Normal',
@@ -44,6 +47,8 @@ export class VolumeKey<Work, Request, Staged> extends Key implements DeviceUser 
   isRecorded = false;
   /** Whether it has said which device it needs, if any. */
   hasChosenDevice = false;
+  /** What its pod has counted it as, if anything. */
+  counted: Standing | undefined;
 
   readonly #environment: VolumeEnvironment<Work, Request, Staged>;
   readonly #pod: VolumeOwner<this>;
@@ -91,6 +96,13 @@ export class VolumeKey<Work, Request, Staged> extends Key implements DeviceUser 
     return !this.#isRetired && this.#achieved === this.#wanted;
   }
 
+  get standing(): Standing {
+    const waitsForSibling = this.awaitedDependency !== undefined;
+    if (this.isReady) return this.isRechecking && !waitsForSibling ? 'rechecking' : 'ready';
+    if (this.hasGivenUp) return 'failed';
+    return waitsForSibling ? 'blocked' : 'working';
+  }
+
   get hasBeenReady(): boolean {
     return this.#ready !== undefined;
   }
@@ -117,7 +129,7 @@ export class VolumeKey<Work, Request, Staged> extends Key implements DeviceUser 
     const recheck = { container };
     this.#rechecks = [...this.#rechecks, recheck];
     this.wake();
-    this.#pod.onChange();
+    this.#pod.onVolumeChange(this);
     return () => this.#isRetired || !this.#rechecks.includes(recheck);
   }
 
@@ -169,7 +181,7 @@ export class VolumeKey<Work, Request, Staged> extends Key implements DeviceUser 
     const delay = Math.min(FIRST_REPAIR_DELAY_MS * 2 ** (excess - 1), LAST_REPAIR_DELAY_MS);
     this.postpone(new VolumeError('Unmounted', message), excess > 0 ? delay : 0);
     this.notify({ type: 'Warning', reason: 'Unmounted', message });
-    this.#pod.onChange();
+    this.#pod.onVolumeChange(this);
   }
 
   /** The sibling that must be ready first, if it is not. */
@@ -303,6 +315,6 @@ export class VolumeKey<Work, Request, Staged> extends Key implements DeviceUser 
   }
 
   protected afterRun(): void {
-    this.#pod.onChange();
+    this.#pod.onVolumeChange(this);
   }
 }

@@ -23,6 +23,7 @@ export class WorkQueue {
   readonly #timers = new Map<Runnable, () => void>();
   #cancelLease: (() => void) | undefined;
   #isPumpDue = false;
+  #isPaused = false;
   #isClosed = false;
   #lastStartAt: number;
 
@@ -67,6 +68,16 @@ export class WorkQueue {
     this.#timers.delete(item);
   }
 
+  /** Starts nothing until the returned function is called. */
+  pause(): () => void {
+    this.#isPaused = true;
+    return () => {
+      this.#isPaused = false;
+      this.#lastStartAt = this.#clock.now();
+      this.#pumpSoon();
+    };
+  }
+
   /** Starts nothing more. */
   close(): void {
     this.#isClosed = true;
@@ -93,6 +104,7 @@ export class WorkQueue {
   }
 
   #pump(): void {
+    if (this.#isPaused) return;
     while (this.#slots.size < this.#concurrency) {
       const item = this.#waiting[this.#nextWaiting];
       if (!item) break;

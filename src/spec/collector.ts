@@ -1,4 +1,5 @@
 import type * as z from 'zod';
+import { atOnce, type Sliced } from '../mount/slices.js';
 import { configMap, secret } from './data-schema.js';
 import {
   describePlace,
@@ -54,7 +55,11 @@ export class Collector {
 
   /** Adds an object, a List, or an array of those. */
   addDocument(value: unknown, origin: Origin): void {
-    this.#visit(value, { origin, path: [] }, undefined);
+    atOnce(this.addInSlices(value, origin));
+  }
+
+  addInSlices(value: unknown, origin: Origin): Sliced {
+    return this.#visit(value, { origin, path: [] }, undefined);
   }
 
   addManifest({ objects, skipped, documents, sources }: Manifest): void {
@@ -75,13 +80,16 @@ export class Collector {
     return this.#manifest;
   }
 
-  #visit(value: unknown, source: Source, implied: Kind | undefined): void {
+  *#visit(value: unknown, source: Source, implied: Kind | undefined): Sliced {
     if (source.path.length > LIMITS.nesting) {
       const cause = `lists are nested more than ${LIMITS.nesting} deep`;
       throw new ManifestError([{ file: source.origin.file, cause }]);
     }
     if (Array.isArray(value)) {
-      for (const [index, item] of value.entries()) this.#visit(item, below(source, index), implied);
+      for (const [index, item] of value.entries()) {
+        yield* this.#visit(item, below(source, index), implied);
+        yield;
+      }
       return;
     }
     if (!isMapping(value)) {
@@ -96,7 +104,7 @@ export class Collector {
       case 'list':
         // A list that was cut off before its items must not read as "no pods".
         if (Array.isArray(value.items)) {
-          this.#visit(value.items, below(source, 'items'), found.itemKind);
+          yield* this.#visit(value.items, below(source, 'items'), found.itemKind);
         } else {
           this.#report(below(source, 'items'), 'must be a list. For no objects, write "items: []"');
         }

@@ -1,7 +1,7 @@
 import * as z from 'zod';
+import { atOnce, type Sliced } from '../mount/slices.js';
 import { Collector, formatPath, type Origin } from './collector.js';
-import { ManifestError } from './errors.js';
-import { list, mapping, refuse, tryParse } from './fields.js';
+import { mapping, refuse, tryParse } from './fields.js';
 import { isKind, suggestKind } from './kinds.js';
 import { namespace, objectName } from './names.js';
 import { KINDS, type KubeObject, type ObjectRef } from './objects.js';
@@ -12,15 +12,18 @@ export type { Origin };
  * Validates an object, a List, or an array of those. It is all or nothing: any problem throws a
  * `ManifestError`. The result shares no memory with the input.
  */
-export function validateObjects(
+export function* validatingObjects(
   input: unknown,
   origin: Origin = {},
-): { objects: KubeObject[]; skipped: string[] } {
+): Sliced<{ objects: KubeObject[]; skipped: string[] }> {
   const collector = new Collector();
-  collector.addDocument(input, origin);
+  yield* collector.addInSlices(input, origin);
   const { objects, skipped } = collector.finish();
   return { objects, skipped };
 }
+
+export const validateObjects = (input: unknown, origin?: Origin) =>
+  atOnce(validatingObjects(input, origin));
 
 const kind = z.string().transform((word, context) => {
   if (isKind(word)) return word;
@@ -29,17 +32,28 @@ const kind = z.string().transform((word, context) => {
   return refuse(context, [], `must be one of ${KINDS.join(', ')}${hint}`);
 });
 
-const refs = list(
-  mapping({ kind, name: objectName, namespace }, { open: true }).transform((ref): ObjectRef =>
-    ref.kind === 'PersistentVolume' ? { kind: ref.kind, name: ref.name } : ref,
-  ),
+const ref = mapping({ kind, name: objectName, namespace }, { open: true }).transform(
+  (given): ObjectRef =>
+    given.kind === 'PersistentVolume' ? { kind: given.kind, name: given.name } : given,
 );
 
 /** Validates one `{ kind, name, namespace? }` or an array of them, and fills in the namespace. */
-export function validateRefs(input: unknown): ObjectRef[] {
-  const result = tryParse(refs, Array.isArray(input) ? input : [input]);
-  if ('data' in result) return [...result.data];
-  throw new ManifestError(
-    result.issues.map(({ path, message }) => ({ field: formatPath(path), cause: message })),
-  );
+export function* validatingRefs(input: unknown): Sliced<ObjectRef[]> {
+  const given: unknown[] = Array.isArray(input) ? input : [input];
+  const refs: ObjectRef[] = [];
+  const problems = new Collector();
+  for (const [index, item] of given.entries()) {
+    const result = tryParse(ref, item);
+    if ('data' in result) refs.push(result.data);
+    else {
+      for (const { path, message } of result.issues) {
+        problems.addProblem({ field: formatPath([index, ...path]), cause: message });
+      }
+    }
+    yield;
+  }
+  problems.finish();
+  return refs;
 }
+
+export const validateRefs = (input: unknown): ObjectRef[] => atOnce(validatingRefs(input));
