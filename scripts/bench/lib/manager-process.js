@@ -1,11 +1,11 @@
 // A manager in a process that holds nothing else, so that its memory and event loop are its own.
-// work/scale.js sends `[order, argument]`, and gets the result back.
+// start-manager.js sends `[order, argument]`, and gets the result back.
 import '../../../test/support/isolate.cjs';
 import assert from 'node:assert/strict';
 import { readFileSync } from 'node:fs';
 import { VolumeManager } from 'mountwarden/volumes';
 import { limitHeapGrowth } from '../../../dist/service/heap.js';
-import { objectsOf, pathsOf, podLife, refsOf, secretOf } from './pods.js';
+import { mixedPodLife, objectsOf, pathsOf, podLife, refsOf, secretOf } from './pods.js';
 import { repeat, timed } from './sampling.js';
 import { usageDuring } from './usage.js';
 
@@ -15,9 +15,9 @@ const ofEachPod = (count, make) => Array.from({ length: count }, (_, i) => make(
 let manager;
 let secretVersion = 0;
 
-async function converge(count) {
+async function converge(objects) {
   manager = await VolumeManager.open({ root });
-  await manager.replaceAll(ofEachPod(count, objectsOf));
+  await manager.replaceAll(objects.splice(0));
   await manager.settled();
 }
 
@@ -40,12 +40,18 @@ const ORDERS = {
     await repeat(count, () => podLife(spare));
     await spare.close();
   },
-  converge: (count) => usageDuring(() => converge(count)),
-  clear: (count) =>
-    usageDuring(async () => {
-      await manager.delete(ofEachPod(count, refsOf));
+  converge(count) {
+    const objects = ofEachPod(count, objectsOf);
+    return usageDuring(() => converge(objects));
+  },
+  clear(count) {
+    const refs = ofEachPod(count, refsOf);
+    return usageDuring(async () => {
+      await manager.delete(refs);
       await manager.settled();
-    }),
+    });
+  },
+  mixedPods: ({ count, ...options }) => repeat(count, () => mixedPodLife(manager, options)),
   addPods: (count) => repeat(count, async () => (await podLife(manager)).up),
   async updateSecret(count) {
     const times = await repeat(count, updateSecret);

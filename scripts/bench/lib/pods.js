@@ -1,9 +1,9 @@
 // The pod that the benchmarks use: a secret, a configMap and a Memory emptyDir.
 import assert from 'node:assert/strict';
-import { existsSync, readFileSync, statSync } from 'node:fs';
+import { existsSync, readFileSync, statSync, writeFileSync } from 'node:fs';
 import { dirname } from 'node:path';
 import { VolumeManager } from 'mountwarden/volumes';
-import { configMap, pod, secret, volumes } from '../../../test/support/manager.js';
+import { configMap, localClaim, pod, secret, volumes } from '../../../test/support/manager.js';
 import { timed } from './sampling.js';
 
 export const MOUNTS_IN_POD = 2;
@@ -77,6 +77,26 @@ export async function podLife(manager) {
   });
   checkGone(manager.root, number);
   return { up, down };
+}
+
+/** Times a pod that also has a disk emptyDir and a local claim on `source`, up and down together. */
+export async function mixedPodLife(manager, { source, writesToDisk }) {
+  const number = nextPassingPod++;
+  const objects = objectsOf(number);
+  objects.at(-1).spec.volumes.push(volumes.disk(), volumes.claim('data'));
+  await manager.apply(localClaim('data', source));
+  let status;
+  const up = await timed(async () => (status = await bringUp(manager, objects)));
+  checkReady(manager.root, number);
+  const [disk, data] = status.volumes.slice(-2).map(({ path }) => path);
+  assert.equal(statSync(data).ino, statSync(source).ino);
+  if (writesToDisk) writeFileSync(`${disk}/file`, 'scratch');
+  const down = await timed(async () => {
+    await manager.delete(refsOf(number));
+    await untilGone(manager, nameOf(number));
+  });
+  checkGone(manager.root, number);
+  return up + down;
 }
 
 /** The times to ready of one new pod after another, for as long as `work` is pending. */

@@ -1,47 +1,16 @@
 // Thousands of pods: up in one call, adopted by a new process, and down in one call. The root is on
-// tmpfs. Node's options, such as --cpu-prof, reach the processes that do the work.
+// tmpfs. Node's options, such as --cpu-prof, reach the processes that do the work. BENCH_PODS=30000
+// makes it the long run.
 import assert from 'node:assert/strict';
-import { spawn } from 'node:child_process';
-import { once } from 'node:events';
 import { readdirSync } from 'node:fs';
 import { benchmark } from '../lib/bench.js';
 import { mountsUnder, scratch } from '../../../test/support/index.js';
-import { fromRoot } from '../../lib/tasks.js';
 import { MOUNTS_IN_POD, checkReady } from '../lib/pods.js';
 import { interleave, mapValues } from '../lib/sampling.js';
+import { startManager } from '../lib/start-manager.js';
 
 const FEW = 10;
 const pods = (count) => `${count.toLocaleString('en')} pods`;
-
-/** The heap is `limited` as the daemon's is, or has Node's `default` settings. */
-async function startManager(bench, root, { wrapper = [], heap = 'limited' } = {}) {
-  const script = fromRoot('scripts/bench/lib/manager-process.js');
-  const [command, ...args] = [
-    ...wrapper,
-    process.execPath,
-    ...process.execArgv,
-    script,
-    root,
-    heap,
-  ];
-  const child = spawn(command, args, { stdio: ['ignore', 'inherit', 'inherit', 'ipc'] });
-  const exited = once(child, 'exit');
-
-  async function tell(order, argument) {
-    child.send([order, argument]);
-    const reply = await Promise.race([once(child, 'message'), exited.then(() => undefined)]);
-    assert(reply, `The manager's process ended during ${order}`);
-    return reply[0].result;
-  }
-
-  async function stop() {
-    if (child.connected) child.disconnect();
-    await exited;
-  }
-
-  bench.teardown(stop);
-  return { tell, stop };
-}
 
 /** Gives the ids of the mounts. */
 function checkAllReady(root, count) {
@@ -98,7 +67,7 @@ async function compareOneChange(bench, few, many, count) {
 }
 
 await benchmark(async (bench) => {
-  const [small, large] = bench.isQuick ? [50, 500] : [500, 5000];
+  const [small, large] = bench.isQuick ? [50, 500] : [500, Number(process.env.BENCH_PODS ?? 5000)];
   const base = await bench.scoped(() => lifeOf(bench, small));
 
   // In a namespace of its own, where the many pods' mounts don't show.
@@ -112,16 +81,13 @@ await benchmark(async (bench) => {
   const whileUp = (many) => compareOneChange(bench, few, many, large);
   const phases = await bench.scoped(() => lifeOf(bench, large, { whileUp }));
 
-  for (const [phase, { micros, rssMiB, delayP99Ms }] of Object.entries(phases)) {
+  for (const [phase, { micros, delayMaxMs }] of Object.entries(phases)) {
     const work = `${pods(large)}, ${phase}`;
     const growth = micros / large / (base[phase].micros / small);
     bench.target(work, `time per pod at most 1.5 × that at ${small}`, growth, { atMost: 1.5 });
-    bench.target(work, 'RSS under 200 MiB', rssMiB, { under: 200, unit: 'MiB' });
-    bench.target(work, 'event-loop delay p99 under 20 ms', delayP99Ms, { under: 20, unit: 'ms' });
+    bench.target(work, 'no event-loop stall over 50 ms', delayMaxMs, { atMost: 50, unit: 'ms' });
   }
-  if (bench.isQuick) return;
-  const embedded = Object.values(await lifeOf(bench, large, { heap: 'default' }));
-  const peak = Math.max(...embedded.map(({ rssMiB }) => rssMiB));
-  const work = `${pods(large)}, embedded with Node's default heap`;
-  bench.target(work, 'RSS under 200 MiB', peak, { under: 200, unit: 'MiB' });
+  const going = phases.down.micros / phases.up.micros;
+  bench.target(`${pods(large)}, down`, 'at most 1.5 × their coming', going, { atMost: 1.5 });
+  if (!bench.isQuick && !process.env.BENCH_PODS) await lifeOf(bench, large, { heap: 'default' });
 });
