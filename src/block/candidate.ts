@@ -3,6 +3,7 @@ import { VolumeError } from '../spec/volume-error.js';
 import type { Disk } from './disk.js';
 import type { BlockContext, DeviceRequest } from './request.js';
 import { runTool, type ToolResult } from './tools.js';
+import type { Turns } from './turns.js';
 
 /** A verified device that is about to be staged. */
 export interface Candidate {
@@ -13,17 +14,27 @@ export interface Candidate {
   history: Place;
   request: DeviceRequest;
   context: BlockContext;
+  turns: Turns;
 }
 
-/** Runs mkfs, fsck or the like. There is no queue, in which one that hangs would hold up others. */
-export function runWithProgress(
-  { disk, context }: Candidate,
+/** Runs mkfs, fsck or the like once there is room for it. `afterWait` may throw to prevent it. */
+export function runInTurn(
+  { disk, context, turns }: Candidate,
   reason: string,
   tool: string,
   options: readonly string[],
+  afterWait?: () => Promise<void>,
 ): Promise<ToolResult> {
-  context.reportProgress(reason, `${tool} is running on ${disk.path}`);
-  return runTool(tool, options, disk, context.signal);
+  let hasWaited = false;
+  const onWait = (): void => {
+    hasWaited = true;
+    context.reportProgress(reason, `${tool} waits for other disks`);
+  };
+  return turns.take(context.signal, onWait, async (passOn) => {
+    if (hasWaited) await afterWait?.();
+    context.reportProgress(reason, `${tool} is running on ${disk.path}`);
+    return runTool(tool, options, disk, context.signal, passOn);
+  });
 }
 
 export function nameOf({ id, disk, image }: Candidate): string {

@@ -5,7 +5,7 @@ import { describeHolders } from '../mount/holders.js';
 import { failure, VolumeError, waiting } from '../spec/volume-error.js';
 import { DamagedRecordError } from '../store/record.js';
 import { openersOf } from './busy.js';
-import { nameOf, runWithProgress, type Candidate } from './candidate.js';
+import { nameOf, runInTurn, type Candidate } from './candidate.js';
 import type { Disk } from './disk.js';
 import { begunUuid, readHistory, recordFormatting, recordUse, type History } from './history.js';
 import { SKIP_ZERO_CHECK } from './request.js';
@@ -137,6 +137,13 @@ export async function ensureFilesystem(candidate: Candidate): Promise<boolean> {
   const { disk, request, context } = candidate;
   const history = await readHistory(candidate.history);
   const verdict = await examine(candidate, history);
+  // Other disks' checks can take hours, in which anyone may have written to this one.
+  const confirm = async (): Promise<void> => {
+    if ((await examine(candidate, history)) === verdict) return refuseIfOpen(candidate);
+    const message = `${nameOf(candidate)} changed while it waited to be formatted`;
+    throw waiting('DeviceBusy', message);
+  };
+
   if (verdict !== 'mount') {
     await refuseIfOpen(candidate);
     // Keeping the first UUID lets a redo be interrupted too.
@@ -144,7 +151,7 @@ export async function ensureFilesystem(candidate: Candidate): Promise<boolean> {
     await recordFormatting(candidate.history, uuid);
     const tool = `mkfs.${request.fsType}`;
     const options = MKFS_OPTIONS.get(request.fsType)?.(uuid, verdict === 'redo') ?? [];
-    const result = await runWithProgress(candidate, 'Formatting', tool, options);
+    const result = await runInTurn(candidate, 'Formatting', tool, options, confirm);
     if (result.status !== 0) {
       throw new VolumeError('FormatFailed', describeResult(tool, disk, result));
     }

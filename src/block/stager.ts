@@ -23,6 +23,12 @@ import type {
 import { stageFilesystem } from './stage-filesystem.js';
 import { stageRaw } from './stage-raw.js';
 import { describeDevice, isSameDevice } from './sysfs.js';
+import { Turns } from './turns.js';
+
+/** How many of mkfs, fsck and resize2fs work at once. A check of a large disk takes much memory. */
+const MAX_TOOLS = 4;
+/** A check can take hours, so one that has worked this long no longer holds up the next. */
+const TURN_MS = 30_000;
 
 /** What one attempt knows before it opens anything. */
 interface Attempt {
@@ -74,6 +80,7 @@ function conflictWith({ request, found, stagings, held }: Attempt, disk: Disk): 
 export class Stager {
   readonly #root: Place;
   readonly #directoryMode: number;
+  readonly #turns = new Turns(MAX_TOOLS, TURN_MS);
   /** Who has each device. The kernel can't tell us that one is in use as a raw device. */
   readonly #owners = new Map<number, StagingArea>();
 
@@ -171,7 +178,16 @@ export class Stager {
     const { backingFile } = (await describeDevice(this.#root.namespace, disk.number)) ?? {};
     const historyKey = found.historyKey ?? image?.path ?? backingFile ?? found.path;
     const history = historyFile(this.#root, area.name.plugin, historyKey);
-    const candidate: Candidate = { id: area.name.id, disk, image, history, request, context };
+    const turns = this.#turns;
+    const candidate: Candidate = {
+      id: area.name.id,
+      disk,
+      image,
+      history,
+      request,
+      context,
+      turns,
+    };
 
     const [current] = stagings;
     if (!current && !(await isFree(area, disk))) {

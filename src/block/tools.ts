@@ -1,7 +1,7 @@
 /** Running blkid, fsck and mkfs. They run in our own namespace, and get the device by descriptor. */
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { fstatSync, readSync } from 'node:fs';
+import { fstatSync, readFileSync, readSync } from 'node:fs';
 import { openMemoryFile } from '../mount/block-steps.js';
 import { hasCode } from '../mount/errors.js';
 import { closeHandle, descriptorOf, type Handle } from '../mount/handle.js';
@@ -17,6 +17,7 @@ export interface ToolResult {
 }
 
 const MAX_OUTPUT = 4096;
+const STALL_MS = 200;
 
 /** A service's or an ordinary user's PATH often lacks the directories that these tools are in. */
 const searchPath = (): string => [process.env['PATH'], '/usr/sbin:/sbin'].filter(Boolean).join(':');
@@ -33,12 +34,29 @@ function tailOf(file: Handle): string {
   return bytes.toString('utf8', 0, readSync(descriptor, bytes, { position: start }));
 }
 
+/** Calls `onStall` when a process has slept from one look to the next, as on a disk that hangs. */
+function watchForStall(pid: number | undefined, onStall: () => void): NodeJS.Timeout {
+  let before: string | undefined;
+  return setInterval(() => {
+    try {
+      const status = readFileSync(`/proc/${pid}/status`, 'utf8');
+      const switches = status.match(/ctxt_switches:.*/g)?.join();
+      if (switches === before && !/^State:\s+R/m.test(status)) onStall();
+      before = switches;
+    } catch {
+      // One that can't be watched must not hold up others.
+      onStall();
+    }
+  }, STALL_MS).unref();
+}
+
 /** An abort ends the wait, and leaves the tool to finish: stopping it half-way could only harm. */
 export async function runTool(
   tool: string,
   options: readonly string[],
   disk: Disk,
   signal: AbortSignal,
+  onStall?: () => void,
 ): Promise<ToolResult> {
   signal.throwIfAborted();
   // Not pipes: once we had died, the tool's next word would get it SIGPIPE.
@@ -50,7 +68,11 @@ export async function runTool(
       // Out of reach of a Ctrl-C that is meant for us.
       detached: true,
     });
-    await once(child, 'exit', { signal }).finally(() => child.unref());
+    const watch = onStall && watchForStall(child.pid, onStall);
+    await once(child, 'exit', { signal }).finally(() => {
+      clearInterval(watch);
+      child.unref();
+    });
     return { status: child.exitCode, stdout: tailOf(stdout), stderr: tailOf(stderr) };
   } catch (error) {
     signal.throwIfAborted();

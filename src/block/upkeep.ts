@@ -4,7 +4,7 @@ import { hasCapability } from '../mount/capabilities.js';
 import { messageOf } from '../mount/errors.js';
 import type { Place } from '../mount/place.js';
 import { failure, VolumeError } from '../spec/volume-error.js';
-import { nameOf, runWithProgress, type Candidate } from './candidate.js';
+import { nameOf, runInTurn, type Candidate } from './candidate.js';
 import { readExt } from './superblocks.js';
 import { describeResult } from './tools.js';
 
@@ -21,7 +21,7 @@ const mayGrowMountedExt = (): boolean => hasCapability('CAP_SYS_RESOURCE');
 async function check(candidate: Candidate, options: readonly string[]): Promise<void> {
   const { disk, request, context } = candidate;
   const tool = `fsck.${request.fsType}`;
-  const result = await runWithProgress(candidate, 'CheckingFilesystem', tool, options);
+  const result = await runInTurn(candidate, 'CheckingFilesystem', tool, options);
   const { status } = result;
   if (status === 0) return;
   const outcome = describeResult(tool, disk, result);
@@ -65,7 +65,7 @@ export async function maintainUnmounted(candidate: Candidate): Promise<void> {
   // resize2fs insists on a full check since the last mount.
   await check(candidate, ['-p', '-f']);
   await reportGrowth(candidate, async () => {
-    const result = await runWithProgress(candidate, 'Resizing', 'resize2fs', []);
+    const result = await runInTurn(candidate, 'Resizing', 'resize2fs', []);
     if (result.status !== 0) throw new Error(describeResult('resize2fs', candidate.disk, result));
   });
 }

@@ -4,6 +4,7 @@ import { once } from 'node:events';
 import * as fs from 'node:fs';
 import { dirname } from 'node:path';
 import t from 'tap';
+import { Turns } from '../../dist/block/turns.js';
 import {
   bind,
   cleanUp,
@@ -25,6 +26,7 @@ import {
   MIB,
   node,
   poke,
+  reader,
   tagOf,
   user,
   wrapTool,
@@ -106,39 +108,80 @@ t.test('keeps a filesystem with another UUID, though it was never mounted', LOOP
   t.equal(n.count('Formatted'), 0);
 });
 
-/** A wrapper that logs its device, then waits for the test. */
+/** A wrapper that logs its device, then works until the test lets it go on. */
 function gate(t, tool) {
   const dir = scratch(t);
-  const wait = `while [ -d ${dir} ] && [ ! -e ${dir}/open ]; do sleep 0.05; done`;
-  const script = `for last; do :; done; echo $last >>${dir}/log; ${wait}; exec $real "$@"`;
+  const wait = `while [ -d ${dir} ] && [ ! -e ${dir}/open ]; do :; done`;
+  wrapTool(t, tool, `for last; do :; done; echo $last >>${dir}/log; ${wait}; exec $real "$@"`);
   return {
-    remove: wrapTool(t, tool, script),
     started: () => fs.readFileSync(`${dir}/log`, 'utf8').trim().split('\n'),
     open: () => fs.writeFileSync(`${dir}/open`, ''),
   };
 }
 
+t.test('runs four of mkfs at once, by descriptor, and delays no other volume', LOOPS, async (t) => {
+  const names = ['a', 'b', 'c', 'd', 'e', 'f'];
+  const objects = names.flatMap((name) => [
+    ...claim(name, { local: { path: image(t, { sizeMiB: 8 }) } }),
+    user(name, name),
+  ]);
+  const formatted = image(t, { type: 'ext4' });
+  const mkfs = gate(t, 'mkfs.ext4');
+  const n = await node(t, undefined, { concurrency: 2 });
+  await n.manager.apply(objects);
+  const waiting = () => names.filter((name) => /waits/.test(n.statusOf(name).volumes[0].message));
+  await eventually(() => waiting().length === 2 && mkfs.started().length === 4, PATIENCE);
+  await n.up(claim('z', { local: { path: formatted } }), reader('z', 'z'));
+  t.same(mkfs.started(), Array(4).fill('/proc/self/fd/3'));
+  mkfs.open();
+  await n.manager.settled(PATIENCE);
+  t.equal(n.count('Formatted'), 6);
+});
+
 for (const [tool, type] of [['mkfs.ext4'], ['fsck.ext4', 'ext4']]) {
-  t.test(`${tool} gets its disk by descriptor, and hung ones delay no other`, LOOPS, async (t) => {
-    const onImage = (name, type) => [
+  t.test(`runs of ${tool} that hang hold up no other disk`, LOOPS, async (t) => {
+    const onImage = (name) => [
       ...claim(name, { local: { path: image(t, { sizeMiB: 8, type }) } }),
       user(name, name),
     ];
-    const hung = ['a', 'b', 'c', 'd', 'e'].flatMap((name) => onImage(name, type));
-    const healthy = onImage('z', type);
-    const tools = gate(t, tool);
-    const n = await node(t, undefined, { concurrency: 2 });
-    await n.manager.apply(hung);
-    await eventually(() => tools.started().length === 5, PATIENCE);
-    tools.remove();
+    const [healthy, ...hung] = ['z', 'a', 'b', 'c', 'd', 'e'].map(onImage);
+    const dir = scratch(t);
+    run('mkfifo', [`${dir}/pipe`]);
+    const pipe = fs.openSync(`${dir}/pipe`, 'r+');
+    const release = cleanUp(t, () => fs.closeSync(pipe));
+    const hang = `{ echo >>${dir}/log; read _; } <${dir}/pipe`;
+    const restore = wrapTool(t, tool, `${hang}; exec $real "$@"`);
+    const n = await node(t);
+    await n.manager.apply(hung.flat());
+    await eventually(() => fs.statSync(`${dir}/log`).size === hung.length, PATIENCE);
+    restore();
     await n.up(...healthy);
-    t.same(tools.started(), Array(5).fill('/proc/self/fd/3'));
-    t.match(n.statusOf('a').volumes, [{ phase: 'pending', message: `${tool} is running` }]);
-    tools.open();
+    t.equal(n.count('SuccessfulMountVolume'), 1);
+    release();
     await n.manager.settled(PATIENCE);
     t.equal(n.count('SuccessfulMountVolume'), 6);
   });
 }
+
+t.test('looks again at a disk that has had to wait for its mkfs', LOOPS, async (t) => {
+  const blank = (name, path = image(t, { sizeMiB: 8 })) => [
+    ...claim(name, { local: { path } }),
+    user(name, name),
+  ];
+  const late = image(t, { sizeMiB: 8 });
+  const others = ['a', 'b', 'c', 'd'].flatMap((name) => blank(name));
+  const mkfs = gate(t, 'mkfs.ext4');
+  const n = await node(t);
+  await n.manager.apply(others);
+  await eventually(() => mkfs.started().length === 4, PATIENCE);
+  await n.manager.apply(blank('late', late));
+  await eventually(() => /waits/.test(n.statusOf('late').volumes[0].message), PATIENCE);
+  poke(late, 5 * MIB, 'restored meanwhile');
+  const before = checksum(late);
+  mkfs.open();
+  await t.rejects(n.ready('late'), /data at byte/);
+  t.equal(checksum(late), before);
+});
 
 t.test('does not format an image that a process has open', LOOPS, async (t) => {
   const path = image(t, { sizeMiB: 8 });
@@ -189,6 +232,21 @@ t.test('a fsck that has something to say outlives a killed manager', LOOPS, asyn
   fsck.open();
   await eventually(() => loopsOf(path).length === 0, PATIENCE);
   t.ok(fs.existsSync(`${dir}/ended`));
+});
+
+t.test('a tool that takes long gives up its turn, and only once', async (t) => {
+  const turns = new Turns(1, 1);
+  const { signal } = new AbortController();
+  const log = [];
+  const take = (name, task) => turns.take(signal, () => log.push(`${name} waits`), task);
+  let endHung;
+  const hung = take('hung', () => new Promise((resolve) => (endHung = resolve)));
+  void take('next', async () => log.push('next runs'));
+  await eventually(() => log.includes('next runs'));
+  endHung();
+  await hung;
+  await Promise.all(['a', 'b'].map((name) => take(name, async () => undefined)));
+  t.same(log, ['next waits', 'next runs', 'b waits']);
 });
 
 t.test('names a missing tool', LOOPS, async (t) => {
