@@ -3,6 +3,7 @@ import type { DeviceNumber } from '../mount/block-steps.js';
 import type { Namespace } from '../mount/namespace.js';
 import { VolumeError, waiting } from '../spec/volume-error.js';
 import type { Locator } from './request.js';
+import { rescanScsiHosts } from './rescan.js';
 import * as sysfs from './sysfs.js';
 
 export interface DiskIdentity {
@@ -12,6 +13,8 @@ export interface DiskIdentity {
   links: readonly string[];
   /** The names that it may have if it has no serial at all, as under Xen. */
   names?: readonly string[] | undefined;
+  /** It may be attached to a SCSI host with no word to the kernel. */
+  mayBeUnannounced?: boolean;
   /** 0 or absent is the whole disk. */
   partition?: number | undefined;
 }
@@ -28,6 +31,7 @@ async function explainAbsence(
   namespace: Namespace,
   identity: DiskIdentity,
   disks: readonly sysfs.SysfsDisk[],
+  scanFailure: string | undefined,
 ): Promise<VolumeError> {
   const absent = `${identity.id} is not attached`;
   for (const link of linksOf(identity)) {
@@ -38,7 +42,8 @@ async function explainAbsence(
   const named = disks.find(({ name }) => identity.names?.includes(name));
   if (named) return waiting('WrongDevice', `${absent}: its device name is ${describe(named)}`);
   const orName = identity.names?.length ? ` or the name ${identity.names.join(' or ')}` : '';
-  return waiting('DeviceNotFound', `${absent} yet: no disk has its serial${orName}`);
+  const unscanned = scanFailure ? `, and a SCSI rescan failed: ${scanFailure}` : '';
+  return waiting('DeviceNotFound', `${absent} yet: no disk has its serial${orName}${unscanned}`);
 }
 
 async function findDisk(namespace: Namespace, identity: DiskIdentity): Promise<sysfs.SysfsDisk> {
@@ -49,7 +54,10 @@ async function findDisk(namespace: Namespace, identity: DiskIdentity): Promise<s
       ? bySerial
       : disks.filter(({ name, serials }) => serials.length === 0 && identity.names?.includes(name));
   const [disk] = matches;
-  if (!disk) throw await explainAbsence(namespace, identity, disks);
+  if (!disk) {
+    const scanFailure = identity.mayBeUnannounced ? await rescanScsiHosts(namespace) : undefined;
+    throw await explainAbsence(namespace, identity, disks, scanFailure);
+  }
   if (matches.length === 1) return disk;
   const names = matches.map(({ name }) => name).join(' and ');
   throw waiting('AmbiguousDevice', `${names} each pass for ${identity.id}, so none is used`);

@@ -24,6 +24,7 @@ function identify({ id }: DiskSpec): DiskIdentity {
   const digits = id.replaceAll('-', '');
   return {
     id,
+    mayBeUnannounced: true,
     hasSerial: (found) => [...serials, `naa.${digits}`].includes(found.toLowerCase()),
     links: [
       ...serials.flatMap((serial) => [`virtio-${serial}`, `scsi-0QEMU_QEMU_HARDDISK_${serial}`]),

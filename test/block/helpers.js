@@ -38,8 +38,11 @@ export const loopsOf = (path) =>
 export const tagOf = (path, tag) => run('blkid', ['-p', '-s', tag, '-o', 'value', path]).trim();
 
 /** A sparse file. Whatever loop devices it has when the test ends are detached. */
-export function image(t, { sizeMiB = 32, type, mkfsArgs = [], dir = scratch(t) } = {}) {
-  const path = `${dir}/volume.img`;
+export function image(
+  t,
+  { sizeMiB = 32, type, mkfsArgs = [], dir = scratch(t), name = 'volume.img' } = {},
+) {
+  const path = `${dir}/${name}`;
   fs.writeFileSync(path, '');
   fs.truncateSync(path, sizeMiB * MIB);
   if (type) run(`mkfs.${type}`, ['-q', ...mkfsArgs, path]);
@@ -48,11 +51,23 @@ export function image(t, { sizeMiB = 32, type, mkfsArgs = [], dir = scratch(t) }
   return path;
 }
 
+function openUnlessDetaching(loop) {
+  try {
+    return fs.openSync(loop, 'r');
+  } catch (error) {
+    if (error.code !== 'ENXIO') throw error;
+    return undefined;
+  }
+}
+
 export function detachAll(path) {
   for (const loop of loopsOf(path)) {
     detachAll(loop);
-    // It may be detaching itself already, and then its number may be someone else's.
+    // It may detach itself at any moment, and its number then be someone else's. Not while open.
+    const held = openUnlessDetaching(loop);
+    if (held === undefined) continue;
     if (loopsOf(path).includes(loop)) run('losetup', ['--detach', loop]);
+    fs.closeSync(held);
   }
 }
 
@@ -133,8 +148,11 @@ const numberOf = (device) => fs.readFileSync(`/sys/class/block/${basename(device
 
 /** Puts a made-up /sys/block in this namespace, in which loop devices pass for a cloud's disks. */
 export function cloud(t) {
-  mountTmpfs('/sys/block');
-  cleanUp(t, () => umount('/sys/block', { lazy: true }));
+  // Waiting for a Cinder disk scans the SCSI hosts, which must not be this machine's.
+  for (const path of ['/sys/block', '/sys/class/scsi_host'].filter(fs.existsSync)) {
+    mountTmpfs(path);
+    cleanUp(t, () => umount(path, { lazy: true }));
+  }
   return {
     /** `serials` is such as `{ nvme: 'vol01' }`, and `partitions` lists their devices in order. */
     attach(name, device, serials = {}, partitions = []) {

@@ -56,6 +56,22 @@ t.test('a pod waits for a disk that is hot-plugged, and goes after it is pulled'
   t.same(mountsUnder(n.root), []);
 });
 
+t.test('a Cinder disk that nothing announces is found by a rescan', async (t) => {
+  const n = await node(t);
+  // The disk stays attached, and only the kernel forgets it.
+  fs.writeFileSync('/sys/block/sda/device/delete', '1');
+  await eventually(() => !fs.existsSync('/sys/block/sda'), SLOW);
+  run('mount', ['--no-mtab', '-o', 'remount,bind,ro', '/sys']);
+  await n.manager.apply(pod('p', [{ name: 'data', cinder: { volumeID: SCSI } }]));
+  const refused = /a SCSI rescan failed: .*scan can't be written/;
+  await eventually(() => refused.test(n.statusOf('p').volumes[0].message), SLOW);
+
+  run('mount', ['--no-mtab', '-o', 'remount,bind,rw', '/sys']);
+  const { volumes } = await n.manager.waitForPod({ name: 'p' }, SLOW);
+  t.equal(fs.readFileSync(`${volumes[0].path}/file`, 'utf8'), SCSI);
+  await down(n);
+});
+
 t.test('an ext4 image grows while it is mounted', async (t) => {
   const path = image(t);
   const n = await node(t);
