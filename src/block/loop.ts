@@ -2,15 +2,19 @@
  * Loop devices. Ours carry a label, and detach themselves at their last close, so that neither a
  * refusal nor a crash leaves one behind.
  */
+import { setTimeout as sleep } from 'node:timers/promises';
 import * as block from '../mount/block-steps.js';
 import { hasCode, ignoring } from '../mount/errors.js';
 import { split } from '../mount/paths.js';
+import { deviceOf } from '../mount/table/entry.js';
+import { tracePath } from '../mount/trace-path.js';
 import { VolumeError, waiting } from '../spec/volume-error.js';
 import { Disk } from './disk.js';
 import { isSameDevice, listLoops, missingNode } from './sysfs.js';
 
 const LOOP_MAJOR = 7;
 const MAX_RACES = 64;
+const ANSWER_MS = 1000;
 
 /** Undefined unless it is a loop device with something attached. */
 export async function loopStatusOf(disk: Disk): Promise<block.LoopStatus | undefined> {
@@ -57,16 +61,42 @@ function imageInUse(image: Disk, by: string): VolumeError {
   return waiting('ImageInUse', message);
 }
 
+/** Loop devices whose status is overdue. Asking again would leave one more thread stuck. */
+const silentLoops = new Set<string>();
+
+/**
+ * The kernel asks an image's filesystem for a loop device's status. If that has a server which
+ * doesn't answer, and `image` is elsewhere, they are two files.
+ */
+async function hangsElsewhere(loop: { path: string; backingFile: string }, image: Disk) {
+  const { namespace } = image.place;
+  const { servers } = await tracePath(namespace, loop.backingFile);
+  if (servers.length === 0 || servers.includes(deviceOf(image.status))) return false;
+  if (silentLoops.has(loop.path)) return true;
+  const asked = Disk.open(namespace, loop.path).then((disk) => disk.use(loopStatusOf));
+  const ended = Promise.allSettled([asked]);
+  if (await Promise.race([ended, sleep(ANSWER_MS, undefined, { ref: false })])) return false;
+  silentLoops.add(loop.path);
+  void ended.then(() => silentLoops.delete(loop.path));
+  return true;
+}
+
 async function findLoop(image: Disk, claim: ImageClaim): Promise<Disk | undefined> {
   const { namespace } = image.place;
+  const paths = new Set(claim.known);
   // Another namespace knows the file by another path, so go by its name and confirm by its inode.
-  const namesakes = (await listLoops(namespace))
-    .filter(({ backingFile }) => split(backingFile).name === image.place.name)
-    .map(({ path }) => path);
-  for (const path of new Set([...claim.known, ...namesakes])) {
+  for (const loop of await listLoops(namespace)) {
+    const isNamesake = split(loop.backingFile).name === image.place.name;
+    if (isNamesake && !(await hangsElsewhere(loop, image))) paths.add(loop.path);
+  }
+  for (const path of paths) {
     const loop = await Disk.open(namespace, path).catch(ignoring('ENOENT', 'ENXIO'));
     const found = await loop?.use(async () => {
-      const status = await loopStatusOf(loop);
+      // The filesystem of a namesake may have failed. Ours has just been opened.
+      const status = await loopStatusOf(loop).catch((error: unknown) => {
+        if (claim.known.includes(path)) throw error;
+        return ignoring('EIO', 'ENOTCONN', 'ESTALE')(error);
+      });
       if (status?.inode !== image.status.inode || !isSameDevice(status, image.status)) return;
       const isStaged = claim.staged && isSameDevice(claim.staged, loop.number);
       if (status.label !== claim.label && !isStaged) throw imageInUse(image, path);

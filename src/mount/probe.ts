@@ -8,8 +8,8 @@ export type Health = 'mounted' | 'dead' | 'unresponsive';
 
 export const PROBE_TIMEOUT_MS = 1000;
 
-/** Mounts with a probe that is past its deadline and can't be killed. It pins the id, too. */
-const unanswered = new WeakMap<Namespace, Set<number>>();
+/** What has a probe that is past its deadline and can't be killed. It pins those numbers, too. */
+const unanswered = new WeakMap<Namespace, Set<string>>();
 
 function ailmentOf(error: unknown): 'dead' | 'unresponsive' {
   if (hasCode(error, 'ETIMEDOUT')) return 'unresponsive';
@@ -20,21 +20,25 @@ function ailmentOf(error: unknown): 'dead' | 'unresponsive' {
   throw error;
 }
 
-/** Asks a mount's filesystem whether it is there, from a child process. */
+/**
+ * Asks a mount's filesystem whether it is there, from a child process. Mounts that are known to
+ * be of one `device` share a probe that is stuck.
+ */
 export async function probeHealth(
   mountPoint: Place,
   mountId: number,
-  { signal, timeoutMs = PROBE_TIMEOUT_MS }: WaitOptions = {},
+  { signal, timeoutMs = PROBE_TIMEOUT_MS, device }: WaitOptions & { device?: number } = {},
 ): Promise<Health> {
   const waiting = unanswered.get(mountPoint.namespace) ?? new Set();
   unanswered.set(mountPoint.namespace, waiting);
+  const key = device === undefined ? `mount ${mountId}` : `device ${device}`;
   // Asking again would only leave another thread stuck.
-  if (waiting.has(mountId)) return 'unresponsive';
+  if (waiting.has(key)) return 'unresponsive';
 
   let hasEnded = false;
   const onEnd = (): void => {
     hasEnded = true;
-    waiting.delete(mountId);
+    waiting.delete(key);
   };
   // A refusal is an answer.
   const ask = [stat(), usage].map((each) => tolerating<unknown>(each, 'ENOSYS', 'EACCES', 'EPERM'));
@@ -43,7 +47,7 @@ export async function probeHealth(
     return 'mounted';
   } catch (error) {
     const ailment = ailmentOf(error);
-    if (!hasEnded) waiting.add(mountId);
+    if (!hasEnded) waiting.add(key);
     return ailment;
   }
 }

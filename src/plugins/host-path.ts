@@ -30,9 +30,9 @@ async function create(site: VolumeSite, path: string, isDirectory: boolean): Pro
   const make = isDirectory
     ? steps.makeDirectory(name, { mode: 0o755 })
     : steps.writeFile(name, new Uint8Array(), { mode: 0o644 });
-  await Place.at(site.place.namespace, parent)
-    .run([make])
-    .catch(ignoring('EEXIST', 'ENOENT', 'ENOTDIR'));
+  await lookAtSource(site, Place.at(site.place.namespace, parent), [make]).catch(
+    ignoring('EEXIST', 'ENOENT', 'ENOTDIR'),
+  );
 }
 
 export const hostPath: VolumePlugin<HostPathSource> = {

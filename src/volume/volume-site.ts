@@ -5,6 +5,7 @@ import type { Pod } from '../spec/objects.js';
 import type { Notice } from '../spec/volume-error.js';
 import type { Site } from '../teardown/site.js';
 import type { VolumeSource } from './plugin.js';
+import { SourceQueue, type SourceCall } from './source-queue.js';
 
 /** One run of one volume's setup: where it goes, and what the built-in helpers need. */
 export interface VolumeSite {
@@ -48,22 +49,30 @@ export function contentsOf({ place, top }: VolumeSite): Place {
 const SLOW_SOURCE_MS = 2000;
 
 /**
- * Runs steps that change nothing, on a source whose filesystem may never answer. The wait shows in
- * status, and ends when the volume is no longer wanted. It has no deadline, since each retry would
- * leave one more call stuck.
+ * Makes a call on a source whose filesystem may never answer. The wait shows in status, and ends
+ * when the volume is no longer wanted: the batch then stops after the step that it is in.
  */
-export async function lookAtSource<const Steps extends readonly Step[]>(
-  site: VolumeSite,
-  source: Place,
-  steps: Steps,
-  label = source.path,
-): Promise<Results<Steps>> {
+export async function askSource<Result>(
+  asker: Pick<VolumeSite, 'signal' | 'reportProgress'>,
+  { namespace, path }: Pick<Place, 'namespace' | 'path'>,
+  call: SourceCall<Result>,
+  label = path,
+): Promise<Result> {
   const report = (): void =>
-    site.reportProgress('WaitingForSource', `the filesystem of ${label} has not answered yet`);
+    asker.reportProgress('WaitingForSource', `the filesystem of ${label} has not answered yet`);
   const timer = setTimeout(report, SLOW_SOURCE_MS).unref();
   try {
-    return await source.run(steps, { signal: site.signal });
+    return await SourceQueue.of(namespace).run(path, { signal: asker.signal }, call);
   } finally {
     clearTimeout(timer);
   }
+}
+
+export function lookAtSource<const Steps extends readonly Step[]>(
+  site: VolumeSite,
+  source: Place,
+  steps: Steps,
+  label?: string,
+): Promise<Results<Steps>> {
+  return askSource(site, source, (options) => source.run(steps, options), label);
 }

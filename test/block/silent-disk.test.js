@@ -2,9 +2,18 @@ import * as fs from 'node:fs';
 import t from 'tap';
 import { listDisks } from '../../dist/block/sysfs.js';
 import { Namespace } from '../../dist/mount/namespace.js';
-import { eventually, hungMount, needsRoot, umount } from '../support/index.js';
+import {
+  cleanUp,
+  eventually,
+  fuseServer,
+  hungMount,
+  needsRoot,
+  run,
+  scratch,
+  umount,
+} from '../support/index.js';
 import { PATIENCE } from '../support/manager.js';
-import { cloud } from './helpers.js';
+import { claim, cloud, image, node, user } from './helpers.js';
 
 t.test('a disk that does not answer is asked once, until it does', needsRoot('FUSE'), async (t) => {
   cloud(t);
@@ -21,3 +30,34 @@ t.test('a disk that does not answer is asked once, until it does', needsRoot('FU
   hung.release();
   await eventually(async () => (await names()).includes('vdb'), PATIENCE);
 });
+
+t.test(
+  'an image on a hung or dead mount delays no other of its name',
+  needsRoot('FUSE'),
+  async (t) => {
+    const name = 'namesake.img';
+    const [last, ...healthy] = [0, 1, 2].map(() => image(t, { name }));
+    const n = await node(t);
+    const server = await fuseServer(t, `${scratch(t)}/remote`, { directories: [name] });
+    // An open loop device stays attached, so this one goes with the test however that ends.
+    const loop = run('losetup', [
+      '--find',
+      '--show',
+      '--read-only',
+      `${server.path}/${name}`,
+    ]).trim();
+    const held = fs.openSync(loop, 'r');
+    run('losetup', ['--detach', loop]);
+    cleanUp(t, () => fs.closeSync(held));
+    await server.silence();
+    try {
+      for (const [at, path] of healthy.entries()) {
+        await n.up(claim(`c${at}`, { local: { path } }), user(`p${at}`, `c${at}`));
+      }
+    } finally {
+      await server.die();
+    }
+    await n.up(claim('a', { local: { path: last } }), user('p'));
+    t.equal(n.count('Formatted'), 3);
+  },
+);

@@ -1,4 +1,5 @@
 // A FUSE server on descriptor 3 that serves the empty directories named by its arguments.
+// A name that ends in .img is a file of zeros, which can only be read.
 // The structures are those of <linux/fuse.h>, protocol 7.31.
 import { read, writeSync } from 'node:fs';
 import { constants } from 'node:os';
@@ -24,7 +25,10 @@ function struct(size, values = {}) {
   return bytes;
 }
 
-const attributes = (node) => struct(88, { 0: node, 60: 0o40755, 64: 2 });
+const attributes = (node) =>
+  nodes[node].endsWith('.img')
+    ? struct(88, { 0: node, 8: 2 ** 20, 60: 0o100644, 64: 1 })
+    : struct(88, { 0: node, 60: 0o40755, 64: 2 });
 
 // Cache timeouts stay zero, so every path walk asks the server.
 function lookup(parent, body) {
@@ -48,6 +52,8 @@ const INIT = 26;
 const HANDLERS = {
   1: lookup,
   3: /* GETATTR */ (node) => Buffer.concat([struct(16), attributes(node)]),
+  14: /* OPEN */ () => struct(16),
+  15: /* READ */ (_node, body) => struct(body.readUInt32LE(16)),
   17: /* STATFS */ () => struct(80, { 40: 4096, 44: 255, 48: 4096 }),
   [INIT]: () => struct(64, { 0: 7, 4: 31, 20: 4096 }),
   27: /* OPENDIR */ () => struct(16),
@@ -71,12 +77,12 @@ function answer(request) {
   }
 }
 
-let silent = false;
+let answersLeft = Infinity;
 const swallowed = [];
 
-process.on('message', (order) => {
-  silent = order === 'silence';
-  if (!silent) for (const request of swallowed.splice(0)) answer(request);
+process.on('message', ({ order, after }) => {
+  answersLeft = order === 'silence' ? after : Infinity;
+  if (order === 'resume') for (const request of swallowed.splice(0)) answer(request);
   process.send({ done: order, swallowed: swallowed.length });
 });
 
@@ -94,7 +100,7 @@ for (;;) {
   const request = Buffer.from(buffer.subarray(0, bytesRead));
   const opcode = request.readUInt32LE(4);
   if (ONE_WAY.has(opcode)) continue;
-  if (silent) process.send({ swallowed: swallowed.push(request) });
+  if (answersLeft-- <= 0) process.send({ swallowed: swallowed.push(request) });
   else answer(request);
   if (opcode === INIT) console.log('ready');
 }

@@ -44,8 +44,8 @@ export async function fuseServer(t, path, { directories = ['a/deep', 'b'] } = {}
   let swallowed = 0;
   child.on('message', (message) => (swallowed = message.swallowed));
 
-  async function tell(order) {
-    child.send(order);
+  async function tell(order, after) {
+    child.send({ order, after });
     let reply;
     do [reply] = await once(child, 'message');
     while (reply.done !== order);
@@ -54,7 +54,7 @@ export async function fuseServer(t, path, { directories = ['a/deep', 'b'] } = {}
   return {
     path,
     pid: child.pid,
-    silence: () => tell('silence'),
+    silence: ({ after = 0 } = {}) => tell('silence', after),
     resume: () => tell('resume'),
     swallowed: () => swallowed,
     die: stop,

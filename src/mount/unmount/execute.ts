@@ -5,7 +5,7 @@ import type { RunOptions } from '../namespace.js';
 import type { Place } from '../place.js';
 import { placeOfMount } from '../place-of-mount.js';
 import { probeHealth } from '../probe.js';
-import { peerGroupOf, type MountEntry } from '../table/entry.js';
+import { deviceOf, peerGroupOf, type MountEntry } from '../table/entry.js';
 import { layersOf, mountsOf, type UnmountPlan } from './plan.js';
 
 export type Trouble = 'busy' | 'dead' | 'unresponsive';
@@ -87,6 +87,7 @@ class Execution {
     if (plan.needsProbe) {
       const health = await probeHealth(this.#placeOf(plan), mount.id, {
         signal: this.#policy.signal,
+        device: deviceOf(mount),
       });
       if (health === 'unresponsive' || (health === 'dead' && plan.inside.length > 0)) {
         return this.#detach(plan, health, mountsOf({ ...plan, top: undefined }));
