@@ -2,7 +2,9 @@ import type { Work } from '../manager/resolve.js';
 import type { Namespace } from '../mount/namespace.js';
 import { resolveLeniently } from '../mount/queries.js';
 import type { MountEntry } from '../mount/table/entry.js';
+import type { OperationContext } from '../reconciler/ports.js';
 import { VolumeError } from '../spec/volume-error.js';
+import { askSource } from '../volume/volume-site.js';
 
 /** Where runtimes mount a tmpfs of the container's own. */
 const SCRATCH = new Set(['/run', '/tmp', '/var/tmp', '/dev/shm']);
@@ -15,11 +17,17 @@ const isContainersOwn = ({ target, type, root, propagation }: MountEntry): boole
     !propagation.some((tag) => tag.startsWith('master:')));
 
 /** Data written to such a source would go with the container, and the host has other files there. */
-export async function refuseContainerSource(namespace: Namespace, { source }: Work): Promise<void> {
+export async function refuseContainerSource(
+  namespace: Namespace,
+  { source }: Work,
+  context: OperationContext,
+): Promise<void> {
   const { hostPath, local } = source.persistentVolume?.spec ?? {};
   const path = (source.hostPath ?? hostPath ?? local)?.path;
   if (path === undefined) return;
-  const { mountId } = await resolveLeniently(namespace, path);
+  const { mountId } = await askSource(context, { namespace, path }, (options) =>
+    resolveLeniently(namespace, path, options),
+  );
   const mount = (await namespace.index.current()).byId(mountId);
   if (!mount || !isContainersOwn(mount)) return;
   throw new VolumeError(

@@ -27,7 +27,8 @@ function refusingContainerSources(
   inner: Interceptor | undefined,
 ): Interceptor {
   return async (operation, run) => {
-    if (operation.work) await refuseContainerSource(namespace, operation.work);
+    const { work, context } = operation;
+    if (work && context) await refuseContainerSource(namespace, work, context);
     return inner ? inner(operation, run) : run();
   };
 }

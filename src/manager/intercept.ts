@@ -1,4 +1,4 @@
-import type { DeviceOperations, PodOperations } from '../reconciler/ports.js';
+import type { DeviceOperations, OperationContext, PodOperations } from '../reconciler/ports.js';
 import type { StagedDevice, StageRequest } from './devices.js';
 import type { Work } from './resolve.js';
 
@@ -7,6 +7,7 @@ export interface Operation {
   plugin: string;
   /** For `deviceOf` and `setUp`. */
   work?: Work;
+  context?: OperationContext;
 }
 
 /** Runs around an operation, to time it or to refuse it. */
@@ -30,11 +31,13 @@ export function intercepted(operations: Operations, around: Interceptor | undefi
       removePod: pods.removePod.bind(pods),
       wipeSecrets: pods.wipeSecrets.bind(pods),
       deviceOf: (work, context) =>
-        around({ name: 'deviceOf', plugin: work.plugin.name, work }, () =>
+        around({ name: 'deviceOf', plugin: work.plugin.name, work, context }, () =>
           pods.deviceOf(work, context),
         ),
       setUp: (work, context) =>
-        around({ name: 'setUp', plugin: work.plugin.name, work }, () => pods.setUp(work, context)),
+        around({ name: 'setUp', plugin: work.plugin.name, work, context }, () =>
+          pods.setUp(work, context),
+        ),
       tearDown: (uid, volume, context) =>
         around({ name: 'tearDown', plugin: volume.plugin }, () =>
           pods.tearDown(uid, volume, context),

@@ -11,7 +11,7 @@ import { tolerating, type Location, type Status } from '../mount/steps.js';
 import { DIRECTORY_MODE, subPathsOf, subPathTarget } from '../spec/layout.js';
 import { VolumeError } from '../spec/volume-error.js';
 import { ensureBindAt } from './ensure-mount.js';
-import { lookAtSource, type VolumeSite } from './volume-site.js';
+import { askSource, type VolumeSite } from './volume-site.js';
 
 export interface SubPath {
   container: string;
@@ -42,8 +42,23 @@ function refusal({ container, mountIndex }: SubPath, reason: string, why: string
   return new VolumeError(reason, message);
 }
 
+/** Runs steps from `directory` that lead to `path` below it, whose filesystem may never answer. */
+function reach<const Steps extends readonly steps.Step[]>(
+  site: VolumeSite,
+  directory: Place,
+  path: string,
+  batch: Steps,
+) {
+  return askSource(
+    site,
+    directory.child(path),
+    (options) => directory.run(batch, options),
+    'a subPath',
+  );
+}
+
 /** The same path with no symlink in it. Its end may be missing. */
-async function withoutLinks(volume: Place, subPath: SubPath): Promise<string> {
+async function withoutLinks(site: VolumeSite, volume: Place, subPath: SubPath): Promise<string> {
   const escapes = (): VolumeError =>
     refusal(subPath, 'SubPathEscapes', 'has a symbolic link that leads outside the volume');
   const remaining = namesOf(subPath.path);
@@ -55,7 +70,9 @@ async function withoutLinks(volume: Place, subPath: SubPath): Promise<string> {
       continue;
     }
     const directory = volume.across(resolved.join('/'));
-    const read = await directory.run([steps.linkTarget(name)]).catch(ignoring('EINVAL', 'ENOENT'));
+    const read = await reach(site, directory, name, [steps.linkTarget(name)]).catch(
+      ignoring('EINVAL', 'ENOENT'),
+    );
     if (!read) {
       resolved.push(name);
       continue;
@@ -82,18 +99,18 @@ async function findSource(
   let guarded = volume.isolatedIfFuse(path);
   try {
     const source = guarded.across(path);
-    return [source, (await lookAtSource(site, source, [steps.stat()], 'a subPath'))[0]];
+    return [source, (await reach(site, source, '', [steps.stat()]))[0]];
   } catch (error) {
     if (!hasCode(error, 'ELOOP', 'ENOENT')) throw error;
     if (error.code === 'ELOOP') {
-      path = await withoutLinks(guarded, subPath);
+      path = await withoutLinks(site, guarded, subPath);
       guarded = volume.isolatedIfFuse(path);
     }
   }
-  const [{ mode }] = await volume.isolatedIfFuse().run([steps.stat()]);
+  const [{ mode }] = await reach(site, volume.isolatedIfFuse(), '', [steps.stat()]);
   const create = site.isCovered || subPath.isDeferred ? undefined : mode & 0o7777;
   const enter = steps.enter(path, { crossMounts: true, create });
-  const entered = guarded.run([enter, steps.stat()]);
+  const entered = reach(site, guarded, path, [enter, steps.stat()]);
   const found = await (subPath.isDeferred ? entered.catch(ignoring('ENOENT')) : entered);
   return found && [guarded.across(path), found[1]];
 }
