@@ -12,7 +12,7 @@ import { writeFiles } from '../volume/atomic-writer.js';
 import { ensureBind, ensureTmpfs, layersAt } from '../volume/ensure-mount.js';
 import type { SetUpContext } from '../volume/plugin.js';
 import { bindSubPaths } from '../volume/sub-paths.js';
-import { contentsOf, lookAtSource, type VolumeSite } from '../volume/volume-site.js';
+import { askSource, contentsOf, lookAtSource, type VolumeSite } from '../volume/volume-site.js';
 import type { Devices, StagedDevice } from './devices.js';
 import type { WatchedMount } from './drift.js';
 import { manifestWarnings } from './manifest-warnings.js';
@@ -88,7 +88,8 @@ async function makeDirectory(site: VolumeSite, others: string[], path: string, m
     throw failure('InvalidPlugin', `the mode of ${path} must be from 0 to 07777`);
   }
   const top = volume === own ? contentsOf(site).isolatedIfFuse() : Place.at(namespace, volume);
-  await top.run([steps.enter(below(volume, path), { create: mode }), steps.list('', 1)]);
+  const make = [steps.enter(below(volume, path), { create: mode }), steps.list('', 1)];
+  await askSource(site, { namespace, path }, (options) => top.run(make, options));
 }
 
 /** Whether the volume has the mount that its last setup left, of a directory that still exists. */
@@ -127,7 +128,7 @@ async function runPlugin(
     mountTmpfs: helper((options) => ensureTmpfs(site, options)),
     bind: helper(async (from) => {
       const source = Place.at(namespace, checkPath(from, 'source'));
-      // A bind that is stuck can't be given up, since it may yet happen. A look can.
+      // So that a wait names the path, and a missing source unmounts nothing.
       await lookAtSource(site, source, [steps.stat()]);
       await ensureBind(site, source);
     }),

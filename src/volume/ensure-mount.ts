@@ -9,7 +9,7 @@ import { deviceOf, pathInFilesystem, type MountEntry } from '../mount/table/entr
 import { mountTmpfs } from '../mount/tmpfs.js';
 import { tmpfsSourceOf } from '../spec/layout.js';
 import { failure } from '../spec/volume-error.js';
-import type { VolumeSite } from './volume-site.js';
+import { askSource, lookAtSource, type VolumeSite } from './volume-site.js';
 
 /** The mounts stacked on a place, lowest first. Hidden twins are left out. */
 export async function layersAt(place: Place, top: Location): Promise<MountEntry[]> {
@@ -112,14 +112,17 @@ export async function ensureBindAt(site: VolumeSite, spec: BindSpec): Promise<nu
   // `rw` among the options must not make a read-only source writable.
   const change = { set: parsed.set & PER_MOUNT, clear: parsed.clear & PER_MOUNT & ~MS.RDONLY };
 
+  // Not the source's path, which a subPathExpr may have taken from a Secret.
+  const label = `the source of ${target.path}`;
   // The kernel names no path that is longer than PATH_MAX, as a volume's with a subPath can be.
   const isSameInode = async (mount: MountEntry): Promise<boolean> => {
-    const [wanted] = await source.run([stat()]);
+    const [wanted] = await lookAtSource(site, source, [stat()], label);
     const [top] = await target.parent.run([stat(target.name)]);
     return top.mountId === mount.id && top.inode === wanted.inode;
   };
   const isRight = async (mount: MountEntry): Promise<boolean> => {
-    const [path, { mountId }] = await source.run([tolerating(realPath, 'ENAMETOOLONG'), locate()]);
+    const look = [tolerating(realPath, 'ENAMETOOLONG'), locate()] as const;
+    const [path, { mountId }] = await lookAtSource(site, source, look, label);
     const known = (await index.current()).byId(mountId);
     const [host] = index.reread(known ? [known] : []);
     return (
@@ -131,7 +134,10 @@ export async function ensureBindAt(site: VolumeSite, spec: BindSpec): Promise<nu
     );
   };
   const kept = await keepOnly(site, target, spec.top, isRight);
-  return kept?.id ?? driver.bind(source, target, { ...change, recursive: false, propagation: [] });
+  if (kept) return kept.id;
+  // Attaching is a step of its own, which a bind that was given up on its source never reaches.
+  const request = { ...change, recursive: false, propagation: [] };
+  return askSource(site, source, (options) => driver.bind(source, target, request, options), label);
 }
 
 /** Binds `source` on the volume's directory, with the volume's flags and mount options. */

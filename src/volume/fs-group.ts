@@ -1,12 +1,15 @@
 /** Giving a volume's files to the pod's fsGroup. */
+import { setTimeout as sleep } from 'node:timers/promises';
 import { hasCode, ignoring } from '../mount/errors.js';
 import type { Place } from '../mount/place.js';
 import { regroupTree, stat, type Status } from '../mount/steps.js';
 import { VolumeError } from '../spec/volume-error.js';
 import { writeFsGroupRecord, type FsGroupRecord } from './fs-group-record.js';
+import { SourceQueue } from './source-queue.js';
 import { contentsOf, type VolumeSite } from './volume-site.js';
 
 const PROGRESS_EVERY_MS = 200;
+const STOP_WITHIN_MS = 200;
 const SETGID = 0o2000;
 const FILE_BITS = 0o660;
 const DIRECTORY_BITS = SETGID | 0o770;
@@ -20,7 +23,7 @@ const rootOf = (site: VolumeSite): Place =>
 const statusOf = async (site: VolumeSite): Promise<Status> => (await rootOf(site).run([stat()]))[0];
 const identityOf = ({ major, minor, inode }: Status): string => `${major}:${minor}:${inode}`;
 
-/** Returns only once the walk has really ended: until then it keeps the mount busy. */
+/** A walk keeps the mount busy, so one that is given up gets time to stop, unless it is stuck. */
 async function walk(site: VolumeSite, gid: number): Promise<void> {
   let timer: NodeJS.Timeout | undefined;
   let ended: Promise<void> | undefined;
@@ -36,10 +39,21 @@ async function walk(site: VolumeSite, gid: number): Promise<void> {
   };
   try {
     const regroup = regroupTree(gid, FILE_BITS, DIRECTORY_BITS);
-    await rootOf(site).run([regroup], { signal: site.signal, onStart, onEnd: () => onEnd?.() });
+    const root = rootOf(site);
+    const wait = { signal: site.signal, isLong: true };
+    await SourceQueue.of(root.namespace).run(root.path, wait, (options) =>
+      root.run([regroup], {
+        ...options,
+        onStart,
+        onEnd: () => {
+          options.onEnd?.();
+          onEnd?.();
+        },
+      }),
+    );
   } finally {
     clearInterval(timer);
-    await ended;
+    if (site.signal.aborted) await Promise.race([ended, sleep(STOP_WITHIN_MS)]);
   }
 }
 
