@@ -5,11 +5,14 @@ import { containerNamed, type PodStatus } from '../manager/status.js';
 import { WaitError } from '../manager/waiters.js';
 import { messageOf } from '../mount/errors.js';
 import type { WaitOptions } from '../mount/namespace.js';
+import { inSlices } from '../mount/slices.js';
 import { sendText, waitWhileConnected } from '../service/http.js';
+import { encodeJson } from '../service/long-text.js';
 import { ManifestError } from '../spec/errors.js';
 import { objectKey, refOf, type ObjectRef } from '../spec/objects.js';
 import { validateRefs } from '../spec/validate.js';
 import type { Catalog } from './catalog.js';
+import { mapInSlices } from './each.js';
 import type { EventLog } from './event-log.js';
 import { labelOf } from './object-names.js';
 import { viewOf } from './object-view.js';
@@ -66,9 +69,19 @@ const apply: Action = ({ request, catalog, engine }) =>
   withBody(request, async (body): Promise<ChangeReport> => {
     const { objects, skipped } = await parse(body, 'the request');
     const results = await catalog.apply(objects);
-    const readers = engine.desired.readyReadersOf(results.map(objectKey));
+    const readers = engine.desired.readyReadersOf(await mapInSlices(results, objectKey));
     return { objects: results, skipped, ...(readers.length > 0 && { readers }) };
   });
+
+async function validateManyRefs(input: unknown): Promise<ObjectRef[]> {
+  if (!Array.isArray(input)) return validateRefs(input);
+  try {
+    return (await mapInSlices(input, (ref) => validateRefs([ref]))).flat();
+  } catch {
+    // Only the whole list gives each problem its position.
+    return validateRefs(input);
+  }
+}
 
 const deleteMany: Action = ({ request, catalog }) =>
   withBody(request, async (body): Promise<ChangeReport> => {
@@ -78,7 +91,7 @@ const deleteMany: Action = ({ request, catalog }) =>
     } catch {
       throw badRequest('the body must be JSON: [{ "kind", "name", "namespace" }]');
     }
-    return { objects: await catalog.delete(validateRefs(refs)), skipped: [] };
+    return { objects: await catalog.delete(await validateManyRefs(refs)), skipped: [] };
   });
 
 const deleteOne: Action = async ({
@@ -89,10 +102,11 @@ const deleteOne: Action = async ({
   skipped: [],
 });
 
-const listObjects: Action = ({ engine, catalog }) => ({
-  objects: [...engine.desired.objects.values()]
-    .map(refOf)
-    .map((ref) => ({ ...ref, owner: catalog.ownerOf(ref) })),
+const listObjects: Action = async ({ engine, catalog }) => ({
+  objects: await mapInSlices([...engine.desired.objects.values()], (object) => {
+    const ref = refOf(object);
+    return { ...ref, owner: catalog.ownerOf(ref) };
+  }),
 });
 
 const getObject: Action = ({ engine, catalog, parts: [kind, namespace, name] }) => {
@@ -217,7 +231,7 @@ export async function answer(
 ): Promise<void> {
   try {
     const body = await route(backend, request, response);
-    if (body) sendJson(response, 200, body);
+    if (body) sendText(response, 200, await inSlices(encodeJson(body)), 'application/json');
   } catch (error) {
     const message = messageOf(error);
     if (error instanceof ManifestError) {

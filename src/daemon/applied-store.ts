@@ -14,7 +14,8 @@ import {
   readRecord,
   type RecordFormat,
 } from '../store/record.js';
-import { Draft, unlinkIfThere, type DraftFile } from './draft.js';
+import { Draft, allEnded, runForEach, unlinkIfThere, type DraftFile } from './draft.js';
+import { mapInSlices } from './each.js';
 import { keyOf } from './object-names.js';
 import { SecretSpace } from './secret-space.js';
 
@@ -34,6 +35,8 @@ const FORMAT: RecordFormat<{ document: unknown }> = {
   remedy: 'Apply its object again, which keeps its volumes',
   parse: ({ document }) => ({ document }),
 };
+
+const encode = ({ document }: Applied): Buffer => encodeRecord(FORMAT, { document });
 
 function fileNameOf(ref: ObjectRef): string {
   const key = objectKey(ref);
@@ -80,6 +83,7 @@ export class AppliedStore {
   readonly #damaged = new Map<string, string>();
   /** Keys whose records may not be what we hold, because a change failed half way. */
   readonly #unsure = new Set<string>();
+  readonly #unsynced = new Set<string>();
   #hasDirectory = false;
 
   static async open(root: Place): Promise<AppliedStore> {
@@ -98,8 +102,8 @@ export class AppliedStore {
     return this.#objects;
   }
 
-  get lostSecrets(): ObjectRef[] {
-    return [...this.#lostSecrets.values()];
+  get lostSecrets(): ReadonlyMap<string, ObjectRef> {
+    return this.#lostSecrets;
   }
 
   get damage(): string[] {
@@ -119,52 +123,75 @@ export class AppliedStore {
     return !this.#unsure.has(key) && isDeepStrictEqual(this.#objects.get(key), object);
   }
 
-  /** All that needs space comes before the first record is replaced, so a full disk changes nothing. */
+  /**
+   * All that needs space comes before the first record is replaced, so a full disk changes nothing.
+   * The records then survive a kill, and after `sync` a power cut.
+   */
   async put(records: readonly Applied[]): Promise<void> {
     if (records.length === 0) return;
     await this.#makeDirectory();
-    const fileOf = ({ object, document }: Applied) => ({
-      name: fileNameOf(refOf(object)),
-      bytes: encodeRecord(FORMAT, { document }),
-      isNew: !this.has(refOf(object)),
+    const secrets: DraftFile[] = [];
+    const files = await mapInSlices(records, (record): DraftFile => {
+      const ref = refOf(record.object);
+      const [name, isNew] = [fileNameOf(ref), !this.has(ref)];
+      if (ref.kind === 'Secret') secrets.push({ name, isNew, encode: () => encode(record) });
+      return { name, isNew, encode: () => encode(forDisk(record)) };
     });
-    const secrets = records.filter(({ object }) => object.kind === 'Secret').map(fileOf);
-    const contents = new Map<Place, DraftFile[]>();
-    if (secrets.length > 0) contents.set(await this.#secrets.ensure(), secrets);
-    const draft = new Draft(contents.set(this.#directory, records.map(forDisk).map(fileOf)));
+    const draft = new Draft();
+    const writeSecrets = async (): Promise<void> => {
+      if (secrets.length > 0) await draft.write(await this.#secrets.ensure(), secrets, false);
+    };
     try {
-      await draft.write();
-      for (const { object } of records) this.#unsure.add(keyOf(object));
-      await draft.commit();
+      await allEnded([draft.write(this.#directory, files, true), writeSecrets()]);
+      await mapInSlices(records, ({ object }) => this.#unsure.add(keyOf(object)));
+      await draft.commit(this.#root);
     } catch (error) {
       await draft.discard();
       await this.#secrets.releaseIfEmpty().catch(() => undefined);
       throw error;
     }
-    for (const { object } of records) {
+    await mapInSlices(records, ({ object }) => {
+      const key = keyOf(object);
       this.#forget(refOf(object));
-      this.#objects.set(keyOf(object), object);
+      this.#objects.set(key, object);
+      this.#unsynced.add(key);
+    });
+  }
+
+  async sync(): Promise<void> {
+    if (this.#unsynced.size === 0) return;
+    try {
+      await this.#directory.run([steps.sync()]);
+    } catch (error) {
+      for (const key of this.#unsynced) this.#unsure.add(key);
+      throw error;
+    } finally {
+      this.#unsynced.clear();
     }
   }
 
   /** It needs no free space. */
   async remove(refs: readonly ObjectRef[]): Promise<void> {
     if (refs.length === 0) return;
-    for (const ref of refs) this.#unsure.add(objectKey(ref));
+    await mapInSlices(refs, (ref) => this.#unsure.add(objectKey(ref)));
     const unlink = (ref: ObjectRef) => unlinkIfThere(fileNameOf(ref));
     const secrets = refs.filter(({ kind }) => kind === 'Secret');
-    if (secrets.length > 0) await (await this.#secrets.find())?.run(secrets.map(unlink));
-    await this.#directory.run([...refs.map(unlink), steps.sync()]).catch(ignoring('ENOENT'));
-    for (const ref of refs) this.#forget(ref);
+    const memory = secrets.length > 0 ? await this.#secrets.find() : undefined;
+    if (memory) await runForEach(memory, secrets, unlink);
+    await runForEach(this.#directory, refs, unlink)
+      .then(() => this.#directory.run([steps.sync()]))
+      .catch(ignoring('ENOENT'));
+    await mapInSlices(refs, (ref) => this.#forget(ref));
     // An empty tmpfs that someone is standing in does no harm.
-    if (secrets.length > 0) await this.#secrets.releaseIfEmpty().catch(() => undefined);
+    if (memory) await this.#secrets.releaseIfEmpty().catch(() => undefined);
   }
 
   #forget(ref: ObjectRef): void {
-    this.#objects.delete(objectKey(ref));
-    this.#lostSecrets.delete(objectKey(ref));
-    this.#unsure.delete(objectKey(ref));
-    this.#damaged.delete(fileNameOf(ref));
+    const key = objectKey(ref);
+    this.#objects.delete(key);
+    this.#lostSecrets.delete(key);
+    this.#unsure.delete(key);
+    if (this.#damaged.size > 0) this.#damaged.delete(fileNameOf(ref));
   }
 
   async #makeDirectory(): Promise<void> {

@@ -1,10 +1,11 @@
 /** Desired state from its two sources. Each object belongs to the folder or to the API. */
 import type { Engine } from '../manager/engine.js';
-import type { PodStatus } from '../manager/status.js';
+import { deviceStatusOf, type PodStatus } from '../manager/status.js';
 import { hasCode, messageOf } from '../mount/errors.js';
 import { inSlices } from '../mount/slices.js';
 import { objectKey, refOf, type KubeObject, type ObjectRef } from '../spec/objects.js';
 import { AppliedStore, type Applied } from './applied-store.js';
+import { mapInSlices } from './each.js';
 import { isUncovered } from './folder-mount.js';
 import { planFolder } from './folder-plan.js';
 import type { Reading } from './folder-reader.js';
@@ -64,7 +65,7 @@ export class Catalog {
     for (const message of store.damage)
       this.#warn('DamagedRecord', `${message}. No orphan is removed meanwhile`);
     if (mark.damage) this.#warn('DamagedRecord', mark.damage);
-    for (const ref of store.lostSecrets)
+    for (const ref of store.lostSecrets.values())
       this.#warn('SecretLost', `${labelOf(ref)} is gone. ${WHY_LOST}`);
   }
 
@@ -85,11 +86,17 @@ export class Catalog {
     return this.#transact(() => Promise.resolve([[], []]));
   }
 
-  status(): DaemonStatus {
-    const { pods, devices } = this.#engine.status();
-    const lost = this.#store.lostSecrets;
-    const explained = pods.map((pod) => explainLostSecrets(pod, lost));
-    return { pods: explained, devices, problems: this.problems, isComplete: this.#isComplete };
+  /** Each pod is looked at only when its turn comes, so thousands need neither time nor memory at once. */
+  status(): Omit<DaemonStatus, 'pods'> & { pods: Iterable<PodStatus> } {
+    const devices = this.#engine.reconciler.devices().map(deviceStatusOf);
+    return { pods: this.pods(), devices, problems: this.problems, isComplete: this.#isComplete };
+  }
+
+  *pods(): Generator<PodStatus, void> {
+    for (const uid of this.#engine.reconciler.uids) {
+      const pod = this.statusOf(uid);
+      if (pod) yield pod;
+    }
   }
 
   statusOf(uid: string): PodStatus | undefined {
@@ -119,12 +126,18 @@ export class Catalog {
     const objects = records.map(({ object }) => object);
     let results: ObjectResult[] = [];
     await this.#transact(async () => {
-      this.#refuseFolderObjects(objects.map(refOf));
+      results = await mapInSlices(objects, (object) => {
+        const ref = refOf(object);
+        this.#refuseIfFolderHas(ref);
+        return { ...ref, result: this.#effectOf(object) };
+      });
       await inSlices(this.#engine.desired.check(objects, []));
-      results = objects.map((object) => ({ ...refOf(object), result: this.#effectOf(object) }));
       // An unchanged object is not written, so that applying it again works on a full disk.
       const changed = records.filter((_, index) => results[index]?.result !== 'unchanged');
       await this.#store.put(changed).catch(storageError);
+      // What is new takes nothing away, so its set-up need not wait for the disk. The answer does.
+      const isReplacing = results.some(({ result }) => result === 'configured');
+      if (isReplacing) await this.#store.sync();
       return [objects, []];
     });
     return results;
@@ -134,14 +147,16 @@ export class Catalog {
   async delete(refs: readonly ObjectRef[]): Promise<ObjectResult[]> {
     let results: ObjectResult[] = [];
     await this.#transact(async () => {
-      this.#refuseFolderObjects(refs);
-      results = refs.map((ref) => {
-        const exists =
-          this.#store.has(ref) || (ref.kind === 'Pod' && this.#engine.pods.uidsOf(ref).length > 0);
+      const stored: ObjectRef[] = [];
+      results = await mapInSlices(refs, (ref): ObjectResult => {
+        this.#refuseIfFolderHas(ref);
+        const isStored = this.#store.has(ref);
+        if (isStored) stored.push(ref);
+        const exists = isStored || (ref.kind === 'Pod' && this.#engine.pods.uidsOf(ref).length > 0);
         return { ...ref, result: exists ? 'deleted' : 'absent' };
       });
       // The record goes first: after a crash in between, the pod is an orphan and still goes.
-      await this.#store.remove(refs.filter((ref) => this.#store.has(ref)));
+      await this.#store.remove(stored);
       return [[], refs];
     });
     if (this.#folderProblems.length > 0) this.onReleased?.();
@@ -153,7 +168,7 @@ export class Catalog {
     return this.#transact(async () => {
       // Half of the objects, met by pods that are already there, could take a volume away.
       if (!isStill && !this.#hasStarted && this.#hasUnclaimedPods()) return undefined;
-      const plan = planFolder(this.#doubtIfUnmounted(reading), {
+      const planning = planFolder(this.#doubtIfUnmounted(reading), {
         current: this.#fromFolder,
         isStill,
         clashOf: this.findClashes(),
@@ -162,12 +177,14 @@ export class Catalog {
             (uid) => reconciler.phaseOf(uid) === 'recovered',
           ),
       });
+      const plan = await inSlices(planning);
       if (isStill) this.#report(plan.problems, reading);
       const removed = plan.removed.map(refOf);
+      const removedKeys = await mapInSlices(removed, objectKey);
       // A change that the manager refuses is made whole or not at all, and so is our copy.
-      await inSlices(this.#engine.desired.check(plan.applied, removed.map(objectKey)));
-      for (const ref of removed) this.#fromFolder.delete(objectKey(ref));
-      for (const object of plan.applied) this.#fromFolder.set(keyOf(object), object);
+      await inSlices(this.#engine.desired.check(plan.applied, removedKeys));
+      await mapInSlices(removedKeys, (key) => this.#fromFolder.delete(key));
+      await mapInSlices(plan.applied, (object) => this.#fromFolder.set(keyOf(object), object));
       if (this.#folder !== undefined && reading.files.length > 0 && this.#fromFolder.size > 0) {
         await this.#mark.set({ path: this.#folder, mountPoint: reading.mount?.mountPoint ?? '/' });
       } else if (plan.isComplete) await this.#mark.set(undefined);
@@ -183,7 +200,12 @@ export class Catalog {
     const { latched } = await this.#inTurn(async () => {
       await this.#engine.changes.pending;
       const change = await decide();
-      return { latched: change && this.#change(change) };
+      const synced = this.#store.sync();
+      const changing = change && this.#change(change);
+      // Its failure is reported below, unless the disk's comes first.
+      changing?.catch(() => undefined);
+      await synced;
+      return { latched: changing };
     });
     await latched;
     await this.#inTurn(() => this.#removeOrphansOnceSure());
@@ -244,13 +266,12 @@ export class Catalog {
     return this.#store.holds(object) ? 'unchanged' : 'configured';
   }
 
-  #refuseFolderObjects(refs: readonly ObjectRef[]): void {
-    const clash = refs.find((ref) => this.ownerOf(ref) === 'folder');
-    if (!clash) return;
+  #refuseIfFolderHas(ref: ObjectRef): void {
+    if (this.ownerOf(ref) !== 'folder') return;
     throw new ApiError(
       409,
       'OwnedByFolder',
-      `${labelOf(clash)} belongs to the manifest folder. Change it there`,
+      `${labelOf(ref)} belongs to the manifest folder. Change it there`,
     );
   }
 

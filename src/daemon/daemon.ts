@@ -63,7 +63,7 @@ export async function runDaemon(
   try {
     const catalog = await Catalog.open(engine, manifests);
     addProcessMetrics(metrics);
-    addVolumeMetrics(metrics, engine, catalog);
+    await addVolumeMetrics(metrics, engine, catalog);
     const probes: Probes = {
       metrics,
       whyUnhealthy: () => whyStalled(engine),

@@ -1,5 +1,6 @@
 /** From a reading of the folder to the changes that it justifies. Pure. */
 import { isDeepStrictEqual } from 'node:util';
+import type { Sliced } from '../mount/slices.js';
 import type { KubeObject, Pod } from '../spec/objects.js';
 import { allContainers } from '../volume/pod-fields.js';
 import type { FileState, Reading } from './folder-reader.js';
@@ -50,13 +51,14 @@ function onlyAdds(before: KubeObject, after: KubeObject): boolean {
 }
 
 /** What is defined twice is disputed: it stays as it is until one definition goes. */
-function gather(files: readonly FileState[], problems: string[]) {
+function* gather(files: readonly FileState[], problems: string[]) {
   const wanted = new Map<string, Definition>();
   const disputed = new Set<string>();
   const claims = new Map<string, Definition>();
   // Good files go first: they overrule what a broken one last said.
   for (const file of files.toSorted((a, b) => Number('problem' in a) - Number('problem' in b))) {
     for (const object of file.objects ?? []) {
+      yield;
       const key = keyOf(object);
       const names = object.kind === 'Pod' ? [key, object.metadata.uid] : [key];
       const rival = names.map((name) => claims.get(name)).find(Boolean);
@@ -81,18 +83,19 @@ function mayDefine({ objects, words }: FileState, { metadata }: KubeObject): boo
   return objects === undefined || words === undefined || words.has(metadata.name);
 }
 
-export function planFolder(reading: Reading, situation: Situation): Plan {
+export function* planFolder(reading: Reading, situation: Situation): Sliced<Plan> {
   if (reading.problem !== undefined) {
     return { applied: [], removed: [], problems: [reading.problem], isComplete: false };
   }
   const { current, isStill } = situation;
   const broken = reading.files.filter(({ problem }) => problem !== undefined);
   const problems = broken.flatMap(({ problem }) => problem ?? []);
-  const { wanted, disputed } = gather(reading.files, problems);
+  const { wanted, disputed } = yield* gather(reading.files, problems);
 
   const removed: KubeObject[] = [];
   const heldUids = new Map<string, string>();
   for (const [key, object] of current) {
+    yield;
     if (
       isStill &&
       !wanted.has(key) &&
@@ -105,6 +108,7 @@ export function planFolder(reading: Reading, situation: Situation): Plan {
 
   const changed: KubeObject[] = [];
   for (const [key, { object, file }] of wanted) {
+    yield;
     // A broken file only holds its objects: what it last said may have been its first half.
     if (disputed.has(key) || file.problem !== undefined) continue;
     // Applying a pod again would revive a volume that was reported lost.
@@ -125,12 +129,15 @@ export function planFolder(reading: Reading, situation: Situation): Plan {
   const isStorageChanging = [...current].some(
     ([key, object]) => isStorage(object) && !isDeepStrictEqual(wanted.get(key)?.object, object),
   );
-  const applied = changed.filter((object) => {
+  const applied: KubeObject[] = [];
+  for (const object of changed) {
+    yield;
+    if (isStorageChanging && !('data' in object)) continue;
     const before = current.get(keyOf(object));
-    if (isStorageChanging && !('data' in object)) return false;
-    return before
+    const isHarmless = before
       ? onlyAdds(before, object)
       : !(object.kind === 'Pod' && situation.isUnclaimed(object));
-  });
+    if (isHarmless) applied.push(object);
+  }
   return { applied, removed, problems, isComplete: false };
 }

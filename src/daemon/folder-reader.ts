@@ -4,10 +4,11 @@ import { stat } from 'node:fs/promises';
 import { hasCode, messageOf } from '../mount/errors.js';
 import { Namespace } from '../mount/namespace.js';
 import { Place } from '../mount/place.js';
-import { usage } from '../mount/steps.js';
+import * as steps from '../mount/steps.js';
 import { ManifestError } from '../spec/errors.js';
 import { listManifestFiles, readManifestBytes } from '../spec/manifest-files.js';
 import type { KubeObject } from '../spec/objects.js';
+import { mapInSlices } from './each.js';
 import { findFolderMount, isUncovered, type FolderMount } from './folder-mount.js';
 import { keyOf } from './object-names.js';
 import { parse } from './parse.js';
@@ -50,6 +51,12 @@ interface Known {
 const SETTLED_MS = 2000;
 const ANSWER_MS = 2000;
 
+async function latestOfEach(objects: readonly KubeObject[]): Promise<KubeObject[]> {
+  const byKey = new Map<string, KubeObject>();
+  await mapInSlices(objects, (object) => byKey.set(keyOf(object), object));
+  return [...byKey.values()];
+}
+
 export class FolderReader {
   readonly #path: string;
   #known = new Map<string, Known>();
@@ -57,6 +64,9 @@ export class FolderReader {
   #held = new Map<string, readonly KubeObject[] | undefined>();
   #mountPoint = '/';
   #isAsking = false;
+  #isLooking = false;
+  /** What the path led to before the last reading, or why it led nowhere. */
+  #found: string | undefined;
 
   constructor(path: string) {
     this.#path = path;
@@ -69,14 +79,36 @@ export class FolderReader {
     this.#isAsking = true;
     const onEnd = (): void => void (this.#isAsking = false);
     try {
-      await Place.at(Namespace.own, this.#path).run([usage], { timeoutMs: ANSWER_MS, onEnd });
+      await Place.at(Namespace.own, this.#path).run([steps.usage], { timeoutMs: ANSWER_MS, onEnd });
       return true;
     } catch (error) {
       return !hasCode(error, 'ETIMEDOUT');
     }
   }
 
+  /** Whether a mount has come or gone at the folder, or on the way to it, since the last reading. */
+  async hasMoved(): Promise<boolean> {
+    // A look that is still stuck has already counted as a change.
+    if (this.#isLooking) return false;
+    this.#isLooking = true;
+    return (await this.#look(() => (this.#isLooking = false))) !== this.#found;
+  }
+
+  async #look(onEnd?: () => void): Promise<string> {
+    try {
+      const folder = Place.at(Namespace.own, this.#path);
+      const [found] = await folder.run([steps.stat()], {
+        timeoutMs: ANSWER_MS,
+        ...(onEnd && { onEnd }),
+      });
+      return [found.mountId, found.major, found.minor, found.inode].join();
+    } catch (error) {
+      return messageOf(error);
+    }
+  }
+
   async read(): Promise<Reading> {
+    this.#found = await this.#look();
     try {
       const folder = await stat(this.#path);
       const mount = await findFolderMount(this.#path);
@@ -125,8 +157,7 @@ export class FolderReader {
     try {
       const parsed = await parse(bytes, path);
       const objects = parsed.objects.map(({ object }) => object);
-      const all = new Map([...(held ?? []), ...objects].map((each) => [keyOf(each), each]));
-      this.#held.set(path, [...all.values()]);
+      this.#held.set(path, held?.length ? await latestOfEach([...held, ...objects]) : objects);
       return { state: { path, objects, skipped: parsed.skipped }, hash, stamp, changedAt };
     } catch (error) {
       const state = { ...lastGood, problem: messageOf(error) };

@@ -1,4 +1,5 @@
 /** Decides when the manifest folder is read, and whether it has been still. */
+import { watchChanges } from '../mount/changes.js';
 import { messageOf } from '../mount/errors.js';
 import { Namespace } from '../mount/namespace.js';
 import { isWithin } from '../mount/paths.js';
@@ -41,7 +42,10 @@ export class FolderWatcher {
     this.#listener = listener;
     this.#reader = new FolderReader(path);
     // inotify says nothing when a mount covers a directory.
-    this.#unsubscribe = Namespace.own.index.subscribe({
+    this.#unsubscribe = watchChanges(Namespace.own, {
+      onUnknownChange: async () => {
+        if (await this.#reader.hasMoved()) this.#onChange();
+      },
       onEvents: (events) => {
         const folder = this.#watch.realPath ?? path;
         if (events.some(({ entry }) => isWithin(folder, entry.target))) this.#onChange();

@@ -53,5 +53,6 @@ export async function convergeOnce(
     if (!wait.signal?.aborted && !(error instanceof WaitError)) throw error;
     end = wait.signal?.aborted ? 'stopped' : 'timeout';
   }
-  return { end, status: catalog.status() };
+  const status = catalog.status();
+  return { end, status: { ...status, pods: [...status.pods] } };
 }

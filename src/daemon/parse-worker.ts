@@ -1,7 +1,12 @@
+import { serialize } from 'node:v8';
 import { parentPort, workerData } from 'node:worker_threads';
 import { ManifestError } from '../spec/errors.js';
 import { parseManifest } from '../spec/manifest-text.js';
+import { batchesOf } from './each.js';
 import type { WorkerAnswer } from './parse.js';
+
+/** A message is unpacked in one go, and these one at a time. */
+const DOCUMENTS_PER_BATCH = 100;
 
 // The YAML parser reads a variable for every token, which a plain object makes far cheaper.
 process.env = { ...process.env };
@@ -9,7 +14,7 @@ process.env = { ...process.env };
 function answer({ bytes, name }: { bytes: Uint8Array; name: string }): WorkerAnswer {
   try {
     const { documents, skipped } = parseManifest(bytes, name);
-    return { documents, skipped };
+    return { batches: Array.from(batchesOf(documents, DOCUMENTS_PER_BATCH), serialize), skipped };
   } catch (error) {
     if (error instanceof ManifestError) return { problems: error.problems };
     throw error;

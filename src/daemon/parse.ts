@@ -1,7 +1,8 @@
 /** Parses manifests without holding up the event loop. */
 import { once } from 'node:events';
-import { setImmediate as breathe } from 'node:timers/promises';
+import { deserialize } from 'node:v8';
 import { Worker } from 'node:worker_threads';
+import { inSlices, type Sliced } from '../mount/slices.js';
 import { ManifestError, type Problem } from '../spec/errors.js';
 import { parseManifest } from '../spec/manifest-text.js';
 import { validateObjects } from '../spec/validate.js';
@@ -13,11 +14,22 @@ export interface Parsed {
 }
 
 export type WorkerAnswer =
-  { documents: unknown[]; skipped: string[] } | { problems: readonly Problem[] };
+  { batches: Uint8Array[]; skipped: string[] } | { problems: readonly Problem[] };
 
 /** Up to here, parsing takes less time than starting a thread does. */
 const INLINE_BYTES = 64 * 1024;
-const OBJECTS_PER_TURN = 100;
+
+/** A copy between threads loses prototypes, and would never equal the same object parsed here. */
+function* validateAgain(batches: readonly Uint8Array[]): Sliced<Applied[]> {
+  const objects: Applied[] = [];
+  for (const batch of batches) {
+    for (const document of deserialize(batch) as unknown[]) {
+      for (const object of validateObjects(document).objects) objects.push({ object, document });
+      yield;
+    }
+  }
+  return objects;
+}
 
 async function parseInWorker(bytes: Uint8Array, name: string): Promise<Parsed> {
   const worker = new Worker(new URL('parse-worker.js', import.meta.url), {
@@ -25,13 +37,7 @@ async function parseInWorker(bytes: Uint8Array, name: string): Promise<Parsed> {
   });
   const [answer] = (await once(worker, 'message')) as [WorkerAnswer];
   if ('problems' in answer) throw new ManifestError(answer.problems);
-  // A copy between threads loses prototypes, and would never equal the same object parsed here.
-  const objects: Applied[] = [];
-  for (const document of answer.documents) {
-    for (const object of validateObjects(document).objects) objects.push({ object, document });
-    if (objects.length % OBJECTS_PER_TURN === 0) await breathe();
-  }
-  return { objects, skipped: answer.skipped };
+  return { objects: await inSlices(validateAgain(answer.batches)), skipped: answer.skipped };
 }
 
 let lastInWorker: Promise<unknown> = Promise.resolve();

@@ -1,10 +1,13 @@
 /** How full the volumes are. Measured when scraped, and never on a timer. */
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { Engine } from '../manager/engine.js';
 import type { VolumeStatus } from '../manager/status.js';
 import { below, isWithin } from '../mount/paths.js';
 import * as steps from '../mount/steps.js';
 import { hasServer } from '../mount/table/entry.js';
 import type { Labels, Metrics, Sample } from '../service/metrics.js';
+
+const PODS_PER_TURN = 256;
 
 interface Measured {
   labels: Labels;
@@ -25,8 +28,14 @@ const FIGURES: [suffix: string, help: string, read: (usage: steps.Usage) => numb
 async function measureVolumes(engine: Engine): Promise<Measured[]> {
   const root = engine.root.place;
   const table = await root.namespace.index.current();
-  const measured: Measured[] = [];
-  for (const { name: pod, namespace, uid, volumes } of engine.status().pods) {
+  // A pod that is being replaced shares its name with the next.
+  const measured = new Map<string, Measured>();
+  for (const [turn, uid] of engine.reconciler.uids.entries()) {
+    // Pods that have no mount wait for nothing below.
+    if (turn % PODS_PER_TURN === PODS_PER_TURN - 1) await nextTurn();
+    const status = engine.statusOf(uid);
+    if (!status) continue;
+    const { name: pod, namespace, volumes } = status;
     const wanted = engine.desired.podWithUid(uid)?.spec.volumes;
     const measure = async ({ name: volume, path, phase }: VolumeStatus): Promise<void> => {
       const layers = phase === 'ready' && isWithin(path, root.path) ? table.at(path) : [];
@@ -39,11 +48,16 @@ async function measureVolumes(engine: Engine): Promise<Measured[]> {
         ?.claimName;
       const claim =
         claimName === undefined ? undefined : { namespace, persistentvolumeclaim: claimName };
-      if (usage) measured.push({ labels: { namespace, pod, volume }, claim, usage });
+      if (usage)
+        measured.set(`${namespace}/${pod}/${volume}`, {
+          labels: { namespace, pod, volume },
+          claim,
+          usage,
+        });
     };
     await Promise.all(volumes.map(measure));
   }
-  return measured;
+  return [...measured.values()];
 }
 
 export function addUsageMetrics(metrics: Metrics, engine: Engine): void {

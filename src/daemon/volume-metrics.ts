@@ -1,9 +1,11 @@
 /** The daemon's metrics. Those that mean what one of the kubelet's does have its name. */
 import type { Engine } from '../manager/engine.js';
 import type { Interceptor, Operation } from '../manager/intercept.js';
-import type { Status, VolumeEvent } from '../manager/status.js';
-import type { Metrics, Sample } from '../service/metrics.js';
+import type { VolumeEvent } from '../manager/status.js';
+import { inSlices, type Sliced } from '../mount/slices.js';
+import { Tally, type Metrics, type Sample } from '../service/metrics.js';
 import type { Catalog } from './catalog.js';
+import { mapInSlices } from './each.js';
 import { addQuarantineMetrics } from './quarantine-metrics.js';
 import { addUsageMetrics } from './usage-metrics.js';
 
@@ -60,65 +62,72 @@ export function countEvents(metrics: Metrics): (event: VolumeEvent) => void {
   };
 }
 
-function* volumeCounts({ pods }: Status): Iterable<Sample> {
-  for (const { plugin: plugin_name, phase } of pods.flatMap(({ volumes }) => volumes)) {
-    const isDesired = phase !== 'terminating' && phase !== 'recovered';
-    const isActual = phase !== 'pending' && phase !== 'failed';
-    yield [{ plugin_name, state: 'desired_state_of_world' }, Number(isDesired)];
-    yield [{ plugin_name, state: 'actual_state_of_world' }, Number(isActual)];
+const isUnderWay = (reason: string) => ['SettingUp', 'TearingDown', 'Replacing'].includes(reason);
+
+const noCounts = () => ({
+  pods: new Tally(),
+  devices: new Tally(),
+  volumes: new Tally(),
+  stuck: new Tally(),
+  stale: new Tally(),
+});
+
+function* countAll(catalog: Catalog): Sliced<ReturnType<typeof noCounts>> {
+  const counts = noCounts();
+  const { pods, devices } = catalog.status();
+  for (const { phase } of devices) counts.devices.add({ phase });
+  for (const pod of pods) {
+    counts.pods.add({ phase: pod.phase });
+    for (const { plugin: plugin_name, phase, reason, attempts, stale } of pod.volumes) {
+      const isDesired = phase !== 'terminating' && phase !== 'recovered';
+      const isActual = phase !== 'pending' && phase !== 'failed';
+      counts.volumes.add({ plugin_name, state: 'desired_state_of_world' }, Number(isDesired));
+      counts.volumes.add({ plugin_name, state: 'actual_state_of_world' }, Number(isActual));
+      // It has failed at least once, or waits for an object.
+      const isStuck = phase !== 'ready' && reason && (attempts > 0 || !isUnderWay(reason));
+      if (isStuck) counts.stuck.add({ phase, reason });
+      if (stale) counts.stale.add({ reason: stale.reason });
+    }
+    yield;
   }
+  return counts;
 }
 
-/** Those that have failed at least once, or wait for an object. */
-function stuckVolumes({ pods }: Status): Sample[] {
-  const isUnderWay = (reason: string) => ['SettingUp', 'TearingDown', 'Replacing'].includes(reason);
-  return pods
-    .flatMap(({ volumes }) => volumes)
-    .flatMap(({ phase, reason, attempts }): Sample[] =>
-      phase === 'ready' || !reason || (attempts === 0 && isUnderWay(reason))
-        ? []
-        : [[{ phase, reason }, 1]],
-    );
-}
-
-function staleVolumes({ pods }: Status): Sample[] {
-  return pods
-    .flatMap(({ volumes }) => volumes)
-    .flatMap(({ stale }): Sample[] => (stale ? [[{ reason: stale.reason }, 1]] : []));
-}
-
-export function addVolumeMetrics(metrics: Metrics, engine: Engine, catalog: Catalog): void {
-  let status: Status = { pods: [], devices: [] };
-  metrics.beforeScrape(() => void (status = engine.status()));
+export async function addVolumeMetrics(
+  metrics: Metrics,
+  engine: Engine,
+  catalog: Catalog,
+): Promise<void> {
+  let counts = noCounts();
+  metrics.beforeScrape(async () => void (counts = await inSlices(countAll(catalog))));
   const gauge = (
     name: string,
     help: string,
     read: () => number | Iterable<Sample>,
     ...labelNames: string[]
   ) => metrics.gauge({ name, help, labelNames }, read);
-  const byPhase = (items: { phase: string }[]) => items.map(({ phase }): Sample => [{ phase }, 1]);
   const { namespace } = engine.root.place;
 
   gauge(
     'volume_manager_total_volumes',
     'Volumes that are wanted, and that are there.',
-    () => volumeCounts(status),
+    () => counts.volumes,
     'plugin_name',
     'state',
   );
-  gauge('mountwarden_pods', 'Pods, by phase.', () => byPhase(status.pods), 'phase');
-  gauge('mountwarden_devices', 'Devices, by phase.', () => byPhase(status.devices), 'phase');
+  gauge('mountwarden_pods', 'Pods, by phase.', () => counts.pods, 'phase');
+  gauge('mountwarden_devices', 'Devices, by phase.', () => counts.devices, 'phase');
   gauge(
     'mountwarden_stuck_volumes',
     'Volumes that wait or have failed, by reason.',
-    () => stuckVolumes(status),
+    () => counts.stuck,
     'phase',
     'reason',
   );
   gauge(
     'mountwarden_stale_volumes',
     'Volumes that kept their old contents when an update failed, by reason.',
-    () => staleVolumes(status),
+    () => counts.stale,
     'reason',
   );
   gauge('mountwarden_threads', 'Threads for system calls.', () => namespace.load().threads);
@@ -146,12 +155,13 @@ export function addVolumeMetrics(metrics: Metrics, engine: Engine, catalog: Cata
     Number(catalog.isComplete),
   );
 
+  const found = await mapInSlices(catalog.pods(), ({ volumes }) => volumes.length);
   metrics.counter({
     name: 'reconstruct_volume_operations_total',
     help: 'Volumes that were found at start.',
   })(
     {},
-    engine.status().pods.reduce((count, { volumes }) => count + volumes.length, 0),
+    found.reduce((total, count) => total + count, 0),
   );
   addUsageMetrics(metrics, engine);
   addQuarantineMetrics(metrics, engine.root.place);

@@ -18,11 +18,14 @@ const IDLE_MS = 60_000;
 export function sendText(
   response: ServerResponse,
   status: number,
-  text: string,
+  text: string | readonly Buffer[],
   type = 'text/plain; charset=utf-8',
 ): void {
-  response.writeHead(status, { 'content-type': type, 'content-length': Buffer.byteLength(text) });
-  response.end(text);
+  const parts = typeof text === 'string' ? [Buffer.from(text)] : text;
+  const length = parts.reduce((total, part) => total + part.length, 0);
+  response.writeHead(status, { 'content-type': type, 'content-length': length });
+  for (const part of parts.slice(0, -1)) response.write(part);
+  response.end(parts.at(-1));
 }
 
 /**

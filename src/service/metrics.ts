@@ -1,5 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { Counter, Gauge, Histogram, Registry } from 'prom-client';
+import { Counter, Histogram, Registry } from 'prom-client';
+import { inSlices, type Sliced } from '../mount/slices.js';
+import { TextParts } from './long-text.js';
 
 export type Labels = Record<string, string>;
 export type Sample = readonly [labels: Labels, value: number];
@@ -15,11 +17,54 @@ export const METRICS_CONTENT_TYPE = 'text/plain; version=0.0.4; charset=utf-8';
 /** A scrape waits this long for a measurement, and then gets the last one. */
 const PATIENCE_MS = 2000;
 
+interface Gauge extends MetricName {
+  read(): number | Iterable<Sample>;
+}
+
+const escape = (text: string): string => text.replace(/["\\]/g, '\\$&').replaceAll('\n', '\\n');
+
+function labelText(labels: Labels): string {
+  const pairs = Object.entries(labels).map(([name, value]) => `${name}="${escape(value)}"`);
+  return pairs.length > 0 ? `{${pairs.join(',')}}` : '';
+}
+
+/** Adds up the samples that have the same labels. */
+export class Tally {
+  readonly #sums = new Map<string, Sample>();
+
+  add(labels: Labels, amount = 1): void {
+    const key = Object.values(labels).join('\0');
+    this.#sums.set(key, [labels, (this.#sums.get(key)?.[1] ?? 0) + amount]);
+  }
+
+  [Symbol.iterator](): Iterator<Sample> {
+    return this.#sums.values();
+  }
+}
+
+/** A full node has tens of thousands of samples, which prom-client would keep, and render in one go. */
+function* renderGauges(gauges: readonly Gauge[]): Sliced<Buffer[]> {
+  const text = new TextParts();
+  for (const gauge of gauges) {
+    const { name, help } = gauge;
+    const samples = gauge.read();
+    text.add(`# HELP ${name} ${help}\n# TYPE ${name} gauge\n`);
+    for (const [labels, value] of typeof samples === 'number'
+      ? [[{}, samples] as const]
+      : samples) {
+      text.add(`${name}${labelText(labels)} ${value}\n`);
+      yield;
+    }
+  }
+  return text.finish();
+}
+
 /** A Prometheus registry. It has no timer. */
 export class Metrics {
   readonly #registry = new Registry();
   readonly #preparations: (() => Promise<void> | void)[] = [];
-  #rendering: Promise<string> | undefined;
+  readonly #gauges: Gauge[] = [];
+  #rendering: Promise<Buffer[]> | undefined;
 
   counter(name: MetricName): (labels?: Labels, amount?: number) => void {
     const counter = new Counter({ ...name, registers: [this.#registry] });
@@ -31,18 +76,9 @@ export class Metrics {
     return (labels, value) => histogram.observe(labels, value);
   }
 
-  /** `read` is called at each scrape. Samples with the same labels are added up. */
-  gauge(name: MetricName, read: () => number | Iterable<Sample>): void {
-    const gauge: Gauge = new Gauge({
-      ...name,
-      registers: [this.#registry],
-      collect() {
-        gauge.reset();
-        const samples = read();
-        if (typeof samples === 'number') gauge.set(samples);
-        else for (const [labels, value] of samples) gauge.inc(labels, value);
-      },
-    });
+  /** `read` is called at each scrape. No two of its samples may have the same labels. */
+  gauge({ name, help }: MetricName, read: () => number | Iterable<Sample>): void {
+    this.#gauges.push({ name, help, read });
   }
 
   /** For what several gauges share, or must wait for. */
@@ -67,13 +103,14 @@ export class Metrics {
   }
 
   /** Scrapes that overlap share one answer. */
-  render(): Promise<string> {
+  render(): Promise<Buffer[]> {
     return (this.#rendering ??= this.#render().finally(() => (this.#rendering = undefined)));
   }
 
-  async #render(): Promise<string> {
+  async #render(): Promise<Buffer[]> {
     await Promise.all(this.#preparations.map(async (prepare) => prepare()));
-    return this.#registry.metrics();
+    const gauges = await inSlices(renderGauges(this.#gauges));
+    return [...gauges, Buffer.from(await this.#registry.metrics())];
   }
 }
 

@@ -1,9 +1,11 @@
 import t from 'tap';
-import { planFolder } from '../../dist/daemon/folder-plan.js';
+import { planFolder as planning } from '../../dist/daemon/folder-plan.js';
+import { atOnce } from '../../dist/mount/slices.js';
 import { objectKey, refOf } from '../../dist/spec/objects.js';
 import { validateObjects } from '../../dist/spec/validate.js';
 import { localClaim, pod, secret, volumes } from '../support/manager.js';
 
+const planFolder = (...args) => atOnce(planning(...args));
 const valid = (objects) => validateObjects(objects).objects;
 const file = (path, objects, rest) => ({
   path,

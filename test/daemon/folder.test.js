@@ -1,7 +1,7 @@
 import * as fs from 'node:fs';
 import t from 'tap';
 import { cli, startDaemon } from '../support/cli.js';
-import { eventually, mountTmpfs, scratch, umount } from '../support/index.js';
+import { bind, eventually, mountTmpfs, scratch, umount } from '../support/index.js';
 import { configMap, pod, volumes } from '../support/manager.js';
 
 const save = (path, ...objects) => fs.writeFileSync(path, JSON.stringify(objects));
@@ -249,3 +249,21 @@ t.test('follows a folder that is a ConfigMap volume', async (t) => {
     [],
   );
 });
+
+t.test(
+  'notices a mount on the folder where the kernel does not say what was mounted',
+  async (t) => {
+    const dir = scratch(t);
+    for (const name of ['under', 'over']) {
+      fs.mkdirSync(`${dir}/${name}`);
+      fs.writeFileSync(`${dir}/${name}/pod.json`, JSON.stringify(pod(name, [])));
+    }
+    const env = { MOUNTWARDEN_WITHOUT: 'fanotify,statmount' };
+    const daemon = await startDaemon(t, `${dir}/root`, ['--manifests', `${dir}/under`], { env });
+    await daemon.until(({ isComplete }) => isComplete);
+    bind(`${dir}/over`, `${dir}/under`);
+    await daemon.ready('over');
+    await daemon.gone('under');
+    t.match((await daemon.state()).pods, [{ name: 'over' }]);
+  },
+);

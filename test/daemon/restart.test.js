@@ -225,3 +225,23 @@ for (const [name, { isBlocks, ...filesystem }] of Object.entries(FULL_DISKS)) {
     t.equal(mountsUnder(root).length, 1, 'only the disk');
   });
 }
+
+t.test('a change too large for one turn is stored, shown and deleted whole', async (t) => {
+  const root = `${scratch(t)}/root`;
+  const names = Array.from({ length: 400 }, (_, index) => `object-${index}`);
+  const objects = names.flatMap((name) => [secret(name, { name }), configMap(name, { name })]);
+  const refs = objects.map(({ kind, metadata }) => ({ kind, name: metadata.name }));
+  const resultsOf = (report) => report.objects.map(({ result }) => result);
+  const all = (result) => objects.map(() => result);
+  const first = await startDaemon(t, root);
+  t.same(resultsOf(await first.apply(objects)), all('created'));
+  await first.stop('SIGKILL');
+
+  const second = await startDaemon(t, root);
+  t.same(resultsOf(await second.apply(objects)), all('unchanged'));
+  t.equal((await second.call('GET', '/v1/objects')).body.objects.length, objects.length);
+  const { error } = (await second.call('POST', '/v1/delete', [...refs, { kind: 'Pod' }])).body;
+  t.match(error.problems, [{ field: '[800].name' }]);
+  t.same(resultsOf((await second.call('POST', '/v1/delete', refs)).body), all('deleted'));
+  t.same([...fs.readdirSync(`${root}/applied/objects`), ...mountsUnder(root)], []);
+});

@@ -1,7 +1,7 @@
 /** Tells of findings and repairs: in the log, as Events and as metrics. */
 import { describeHolders } from '../../mount/holders.js';
 import type { Logger } from '../../service/logger.js';
-import type { Metrics, Sample } from '../../service/metrics.js';
+import { Tally, type Metrics } from '../../service/metrics.js';
 import type { Notice } from '../../spec/volume-error.js';
 import type { Diagnosis } from '../examiner.js';
 import { FINDING_KINDS, type Finding, type PodRef } from '../finding.js';
@@ -43,12 +43,14 @@ export class Reporter {
       help,
       labelNames,
     });
-    metrics.gauge(named('findings', 'Problems on this node now.', 'kind'), () => [
-      ...FINDING_KINDS.map((kind): Sample => [{ kind }, 0]),
-      ...[...this.#seen.values()]
-        .filter(({ loggedAt }) => loggedAt !== undefined)
-        .map(({ kind }): Sample => [{ kind }, 1]),
-    ]);
+    metrics.gauge(named('findings', 'Problems on this node now.', 'kind'), () => {
+      const counts = new Tally();
+      for (const kind of FINDING_KINDS) counts.add({ kind }, 0);
+      for (const { kind, loggedAt } of this.#seen.values()) {
+        if (loggedAt !== undefined) counts.add({ kind });
+      }
+      return counts;
+    });
     metrics.gauge(named('in_doubt', '1 while nothing may be repaired, as with no pod list.'), () =>
       Number(!this.#last || this.#last.diagnosis.doubt !== undefined),
     );
