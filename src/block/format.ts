@@ -146,11 +146,13 @@ export async function ensureFilesystem(candidate: Candidate): Promise<boolean> {
 
   if (verdict !== 'mount') {
     await refuseIfOpen(candidate);
+    const shaping = request.mkfsOptions?.(request.fsType) ?? [];
     // Keeping the first UUID lets a redo be interrupted too.
     const uuid = begunUuid(history) ?? randomUUID();
     await recordFormatting(candidate.history, uuid);
     const tool = `mkfs.${request.fsType}`;
     const options = MKFS_OPTIONS.get(request.fsType)?.(uuid, verdict === 'redo') ?? [];
+    options.push(...shaping);
     const result = await runInTurn(candidate, 'Formatting', tool, options, confirm);
     if (result.status !== 0) {
       throw new VolumeError('FormatFailed', describeResult(tool, disk, result));

@@ -225,6 +225,42 @@ t.test('uses a partition, and releases only a disk that is wholly free', LOOPS, 
   await n.released(ID);
 });
 
+t.test("an EBS volume's attributes shape its filesystem", LOOPS, async (t) => {
+  const disks = [64, 64, 320].map((sizeMiB) => disk(t, { type: 'blank', sizeMiB }));
+  const { attach } = cloud(t);
+  disks.forEach(({ device }, at) => attach(`nvme${at}n1`, device, { nvme: `vol0${at}` }));
+  const n = await node(t);
+  const shaped = (at, fsType, attributes) => {
+    const volumeAttributes = { volumeHandle: `vol-0${at}`, ...attributes };
+    const csi = { driver: 'ebs.csi.aws.com', fsType, volumeAttributes };
+    return pod(`p${at}`, [{ name: 'data', csi }]);
+  };
+  const superblock = (at) => run('dumpe2fs', ['-h', disks[at].device]).replace(/: +/g, ': ');
+
+  const blank = checksum(disks[0].image);
+  for (const [fsType, attributes, message] of [
+    ['ext4', { blocksize: '4096,x' }, 'blocksize must be only digits and letters'],
+    ['xfs', { bytesperinode: '8192' }, "bytesperinode can't be used with xfs"],
+  ]) {
+    await n.manager.apply(shaped(0, fsType, attributes));
+    t.match(await n.volumeWith('p0', 'InvalidVolume'), { phase: 'failed', message });
+    await n.down('p0');
+  }
+  t.equal(checksum(disks[0].image), blank);
+
+  await n.up(shaped(0, 'ext4', { blockSize: '2048', inodesize: '512', bytesperinode: '65536' }));
+  t.match(superblock(0), /Inode count: 1024\n.*Block size: 2048\n.*Inode size:\s+512\n/s);
+  const ext4 = { ext4bigalloc: 'true', ext4clustersize: '16384', ext4encryptionsupport: 'true' };
+  await n.up(shaped(1, 'ext4', { ...ext4, blocksize: '4096', numberofinodes: '512' }));
+  t.match(superblock(1), /encrypt.*bigalloc.*Inode count: 512\n.*Cluster size: 16384\n/s);
+  const { data } = await n.up(shaped(2, 'xfs', { blocksize: '2048', inodesize: '1024' }));
+  t.match(run('xfs_info', [data]), /isize=1024.*bsize=2048/s);
+
+  await n.down('p0');
+  await n.released('vol-00');
+  await t.resolves(n.up(shaped(0, 'ext4', { blocksize: '-' })), 'a formatted disk needs none');
+});
+
 t.test('a malformed id fails its pod', async (t) => {
   const n = await node(t);
   await n.manager.apply([
