@@ -29,19 +29,19 @@ Value readMountInfo(Cursor& /*unused*/, const Arguments& /*unused*/) {
   return parseMountInfo(readToEnd(openOfThisThread("mountinfo").get(), "mountinfo")).finish();
 }
 
-// (handle | null, bytes): some whole lines and, unless they are the last, the handle to go on from.
+// (handle | null): some whole lines and, unless they are the last, the handle to go on from.
 Value readSomeMountInfo(Cursor& /*unused*/, const Arguments& arguments) {
-  const auto wanted = arguments[1].integer<size_t>();
+  constexpr size_t kPartBytes = 128UL * 1024;
   const Value handle =
       arguments[0].isNull() ? toHandle(openOfThisThread("mountinfo")) : arguments[0];
   std::string text;
+  text.reserve(2 * kPartBytes);
   std::array<char, 32768> chunk;
-  text.reserve(wanted + chunk.size());
   ssize_t size = 0;
   do {
     size = check(read(handle.handle()->get(), chunk.data(), chunk.size()), "read", "mountinfo");
     text.append(chunk.data(), size);
-  } while (size > 0 && (text.size() < wanted || text.back() != '\n'));
+  } while (size > 0 && (text.size() < kPartBytes || text.back() != '\n'));
   Value::Record part;
   part.emplace_back("lines", Value::Bytes{std::move(text)});
   part.emplace_back("rest", size > 0 ? handle : Value());

@@ -9,34 +9,22 @@ interface Part {
   rest: Handle | null;
 }
 
-const LEAST_PART_BYTES = 32 * 1024;
-const MOST_PART_BYTES = 1024 * 1024;
-const lastSizes = new WeakMap<Pool, number>();
-
 /**
- * Reads mountinfo in parts, and parses each while a thread reads the next. The thread rests between
- * parts, and nothing hides the parsing of the last. So they are few, and shrink towards the end.
+ * Reads mountinfo in parts, and parses each while a thread reads the next. That hides most of the
+ * parsing, and keeps a large table from holding up the event loop.
  */
 export async function readTable(pool: Pool, options?: RunOptions): Promise<MountEntry[]> {
-  const expected = lastSizes.get(pool) ?? 0;
-  let size = 0;
-  const read = (from: Handle | null) => {
-    const share = Math.max(LEAST_PART_BYTES, Math.abs(expected - size) * 0.7);
-    const bytes = Math.min(share, MOST_PART_BYTES);
-    return dispatch(pool, [step<Part>('readSomeMountInfo', from, bytes)], options);
-  };
+  const read = (from: Handle | null) =>
+    dispatch(pool, [step<Part>('readSomeMountInfo', from)], options);
   const parts: MountEntry[][] = [];
   for (let reading = read(null); ;) {
     const [{ lines, rest }] = await reading;
-    size += lines.length;
     if (rest) {
       reading = read(rest);
       addon.closeHandle(rest);
     }
     parts.push(parseMountInfo(lines));
-    if (rest) continue;
-    lastSizes.set(pool, size);
-    return ([] as MountEntry[]).concat(...parts);
+    if (!rest) return ([] as MountEntry[]).concat(...parts);
   }
 }
 
