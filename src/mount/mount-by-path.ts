@@ -73,15 +73,18 @@ async function mountNew(
     parsed,
     target.path,
   );
-  const mount = [open(isInstant ? '/' : request.workingDirectory()), mountStep(call, target.path)];
+  const mount = mountStep(call, target.path);
   // Other types may look up paths, or wait for a server. FUSE finds its descriptor by number, and
   // so does a path through /proc/self/fd, which a child would not have.
   const usesDescriptor = /(?:^|,)[rw]?fd(?:no)?=|\/fd\/\d/.test(`${call.data},${call.source}`);
   const isolation = usesDescriptor ? false : isInstant ? target.isolation : true;
   // A directory that has just been made is no symlink, so its parent alone decides the isolation.
   const isOneTrip = isInstant && !usesDescriptor;
-  const isMade = await makeTarget(target, parsed.mkdirMode, options, isOneTrip ? mount : []);
-  if (!isMade || !isOneTrip) await namespace.run(mount, { isolation, ...options });
+  const isMade = await makeTarget(target, parsed.mkdirMode, options, isOneTrip ? [mount] : []);
+  if (!isMade || !isOneTrip) {
+    const from = open(isInstant ? '/' : request.workingDirectory());
+    await namespace.run([from, mount], { isolation, ...options });
+  }
   if (parsed.propagation.length === 0) return;
 
   const [path, { mountId }] = await target.run([realPath, locate()]);

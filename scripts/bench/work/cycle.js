@@ -33,5 +33,5 @@ await benchmark(async (bench) => {
   const lead = (peer) => Math.min(...ratios(peer, OURS));
   bench.target(WORK, "20 × faster than Kubernetes' mounter", lead(KUBERNETES), { atLeast: 20 });
   bench.target(WORK, '15 × faster than exec', lead(EXEC), { atLeast: 15 });
-  bench.target(WORK, 'at most 3 × the floor', Math.max(...ratios(OURS, FLOOR)), { atMost: 3 });
+  bench.target(WORK, 'at most 1.4 × the floor', Math.max(...ratios(OURS, FLOOR)), { atMost: 1.4 });
 });

@@ -33,7 +33,7 @@ await benchmark(async (bench) => {
   }
 
   const work = 'listMounts, 10,000 mounts, table just changed';
-  bench.target(work, 'at most 1 × moby/sys', medians[OURS] / medians[MOBY], { atMost: 1 });
+  bench.target(work, 'under 1 × moby/sys', medians[OURS] / medians[MOBY], { under: 1 });
   bench.target(work, 'at most 1.5 × the bare read', medians[OURS] / medians[FLOOR], {
     atMost: 1.5,
   });
