@@ -25,6 +25,7 @@ const WORK = [
   'hung',
   'reaction',
   'huge',
+  'sweep',
 ];
 const MISSING_IN_LINUX_6_1 = 'fanotify,statmount,fchmodat2,noswap';
 

@@ -76,6 +76,12 @@ export function diagnosisLines(examiner: Examiner, diagnosis: Diagnosis): string
 }
 
 const MAX_UNMOUNTS_SHOWN = 8;
+const LABELS = {
+  planned: 'would  ',
+  done: paint('done   ', 'green'),
+  blocked: paint('blocked', 'red'),
+  skipped: paint('skipped', 'dim'),
+};
 
 function stepLines(base: string, step: StepReport): string[] {
   const { verb, path, unmounts, effect, result, message } = step;
@@ -87,10 +93,7 @@ function stepLines(base: string, step: StepReport): string[] {
     ...(hidden > 0 ? [`unmount ${hidden} more`] : []),
     ...(verb === 'remove' ? [`remove  ${short(path)}`] : []),
   ];
-  const colour = ({ planned: undefined, done: 'green', blocked: 'red', skipped: 'dim' } as const)[
-    result
-  ];
-  const label = paint((result === 'planned' ? 'would' : result).padEnd(7), colour);
+  const label = LABELS[result];
   const last = lines.length - 1;
   return [
     ...lines.map((line, i) => `  ${label} ${printable(i === last ? `${line} (${effect})` : line)}`),

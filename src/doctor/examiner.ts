@@ -1,5 +1,6 @@
 /** Looks at a kubelet's root and says what is wrong. It changes nothing. */
 import { shareFresh } from '../mount/share-fresh.js';
+import { namesIn } from '../teardown/pod-directory.js';
 import { groupBy } from './collections.js';
 import { DoctorInputError } from './errors.js';
 import type { Case, PodRef } from './finding.js';
@@ -50,6 +51,9 @@ export interface Diagnosis {
   mounts: number;
 }
 
+/** By uid, for the pods that the list lacks. */
+type Names = ReadonlyMap<string, Pick<PodRef, 'name' | 'namespace'>>;
+
 const newerThan = (list: PodList, directories: readonly PodDirectory[]): string[] =>
   directories
     .filter((each) => list.doubt === undefined && isNewerThan(list, each))
@@ -84,7 +88,7 @@ export class Examiner {
     const listing = (scope.list ?? this.#list)();
 
     const [pods, staged, bare] = await Promise.all([
-      this.#examinePods(survey, directories, listing),
+      this.#diagnose(survey, directories, listing),
       listing.then((list) => this.#examineStaging(list, newerThan(list, directories))),
       bareStagingDirectories(this.root, survey.table, directories),
     ]);
@@ -108,10 +112,25 @@ export class Examiner {
       const [current] = await this.#examineStaging(list, [], path);
       return { current, doubt: list.doubt };
     }
-    const directories = await readPodDirectories(this.root.pods, [pod.uid]);
-    const survey = await this.#surveyMounts(pod.uid);
-    const { cases, doubt } = await this.#examinePods(survey, directories, this.#list());
+    const { cases, doubt } = await this.examinePods([pod.uid], new Map([[pod.uid, pod]]));
     return { current: cases[0], doubt };
+  }
+
+  /** Pods that are looked at together share the list, the mount table and the search of /proc. */
+  async examinePods(uids: readonly string[], names?: Names): Promise<Diagnosis> {
+    const directories = await readPodDirectories(this.root.pods, uids);
+    return this.#diagnose(await this.#surveyMounts(uids), directories, this.#list(), { names });
+  }
+
+  /** The directories that may be plain orphans. None while the list is in doubt. */
+  async unlistedWithoutMounts(): Promise<string[]> {
+    const { pods } = this.root;
+    const uids = await namesIn(pods);
+    const [list, table] = await Promise.all([this.#list(), this.#reloadTable()]);
+    if (list.doubt !== undefined) return [];
+    return uids.filter(
+      (uid) => !list.pods.has(uid) && table.under(`${pods.path}/${uid}`).length === 0,
+    );
   }
 
   readonly #list = async (): Promise<PodList> =>
@@ -147,14 +166,15 @@ export class Examiner {
     const list = await this.#list();
     const unlisted = all.filter(({ uid }) => !list.pods.has(uid));
     const names = await recallNames(this.root.pods, unlisted, this.#logsPath);
-    const known = [
+    const candidates = [
       ...new Set(list.pods.values()),
       ...unlisted.map((each) => ({ uid: each.uid, ...names.get(each.uid) })),
     ];
-    const uid = choose(wanted, known, list.doubt);
+    const uid = choose(wanted, candidates, list.doubt);
     const directories = all.filter((each) => each.uid === uid);
-    const survey = await this.#surveyMounts(uid);
-    const diagnosis = await this.#examinePods(survey, directories, Promise.resolve(list), true);
+    const survey = await this.#surveyMounts([uid]);
+    const known = { names, isNamed: true };
+    const diagnosis = await this.#diagnose(survey, directories, Promise.resolve(list), known);
     const listed = list.pods.get(uid);
     if (directories.length > 0 || !listed) return diagnosis;
 
@@ -167,21 +187,22 @@ export class Examiner {
     return { ...diagnosis, cases };
   }
 
-  /** Of every pod, or of one. */
-  async #surveyMounts(uid = ''): Promise<MountSurvey> {
+  /** Of every pod, or of these. */
+  async #surveyMounts(uids: readonly string[] = ['']): Promise<MountSurvey> {
     const { pods } = this.root;
     const table = await this.#reloadTable();
-    return startMountSurvey(table, pods, pods.child(uid).path, this.#probeTimeoutMs);
+    const paths = uids.map((uid) => pods.child(uid).path);
+    return startMountSurvey(table, pods, paths, this.#probeTimeoutMs);
   }
 
-  async #examinePods(
+  async #diagnose(
     { table, host, mounts, probing }: MountSurvey,
     directories: readonly PodDirectory[],
     listing: Promise<PodList>,
-    isNamed = false,
+    { isNamed = false, names }: { isNamed?: boolean; names?: Names } = {},
   ): Promise<Diagnosis> {
     const { root } = this;
-    const { list, standings, workloads } = await this.#judgeAll(directories, await listing);
+    const { list, standings, workloads } = await this.#judgeAll(directories, await listing, names);
     const wantsHolders = ({ directory, pod, processes }: (typeof standings)[number]): boolean => {
       const mayBeStopped =
         isStopped(pod.state) || (pod.state === 'unknown' && processes.length === 0);
@@ -198,10 +219,15 @@ export class Examiner {
 
     const cases: Case[] = [];
     for (const standing of standings) {
-      const { uid } = standing.pod;
+      const { pod, directory, ageMs, listed, processes } = standing;
+      const { uid } = pod;
       const own = byPod.get(uid) ?? [];
       const found = podCase({
-        ...standing,
+        pod,
+        directory,
+        ageMs,
+        listed,
+        processes,
         place: root.pods.child(uid),
         table,
         mounts: own,
@@ -227,7 +253,7 @@ export class Examiner {
     };
   }
 
-  async #judgeAll(directories: readonly PodDirectory[], given: PodList) {
+  async #judgeAll(directories: readonly PodDirectory[], given: PodList, recalled?: Names) {
     const { pods, namespace: mountNamespace } = this.root;
     const logsPath = this.#logsPath;
     const workloads = await this.workloads();
@@ -235,7 +261,7 @@ export class Examiner {
     const doubt = given.doubt ?? (await doubtAboutCoverage(given, { pods, logsPath, kubelet }));
     const list = { ...given, doubt };
     const unlisted = directories.filter(({ uid }) => !list.pods.has(uid));
-    const names = await recallNames(pods, unlisted, logsPath);
+    const names = recalled ?? (await recallNames(pods, unlisted, logsPath));
     const staticUids =
       unlisted.length > 0 ? await uidsInStaticManifests(mountNamespace, kubelet) : new Set();
 

@@ -2,6 +2,7 @@ import type { Holder } from '../mount/holders.js';
 import type { MountEntry } from '../mount/table/entry.js';
 import type { Site } from '../teardown/site.js';
 import type { PodState } from './standing.js';
+import type { PodDirectory } from './survey/directories.js';
 
 export const FINDING_KINDS = [
   'OrphanedPod',
@@ -63,6 +64,8 @@ export interface Case {
   pod?: PodRef;
   findings: Finding[];
   actions: Action[];
+  /** Of an orphan that has nothing mounted, nothing in use and nothing to keep. */
+  plainDirectory?: PodDirectory;
   /** For a running pod: the unmounts that would save data, if taken the moment that it stops. */
   rescue?: Action[];
   /** What the actions leave in place on purpose, and why. */

@@ -1,8 +1,10 @@
 // In any doubt, nothing is an orphan.
-import { existsSync, mkdirSync, utimesSync } from 'node:fs';
+import { existsSync, mkdirSync, readdirSync, utimesSync } from 'node:fs';
 import t from 'tap';
 import { openExaminer } from '../../dist/doctor/open.js';
+import { removePlainOrphans } from '../../dist/doctor/plain-orphans.js';
 import { execute, sweep } from '../../dist/doctor/sweep.js';
+import { listQuarantine } from '../../dist/teardown/quarantine.js';
 import * as support from '../support/index.js';
 import { cli, HOUR_AGO, kindsOf, kubeletTree, podObject, put } from './helpers.js';
 
@@ -215,6 +217,47 @@ t.test('what changes after the diagnosis is seen before acting', asRoot, async (
     secrets.map((path) => existsSync(`${path}/pass`)),
     [true, true],
   );
+});
+
+t.test('orphans that go together are each checked as one alone is', asRoot, async (t) => {
+  const node = kubeletTree(t);
+  const pods = Array.from({ length: 48 }, () => node.pod('orphaned'));
+  for (const pod of pods) {
+    pod.emptyDir();
+    pod.csi();
+    put(`${pod.path}/volume-subpaths/pv/app/0`);
+  }
+  const [relisted, held, bound, contained, mounted, written, strewn, odd] = pods;
+  await support.holdCwd(t, held.emptyDir());
+  support.bind(bound.emptyDir(), `${node.base}/elsewhere`);
+  put(`${odd.path}/notes`, 'kept');
+  put(`${strewn.csi()}/../driver.json`, 'kept');
+  const planted = support.plantCanary(`${node.base}/data`);
+  const examiner = await open(t, node);
+  examiner.examinePods = async (uids) => {
+    delete examiner.examinePods;
+    node.items.push(podObject({ uid: relisted.uid, name: 'late', state: 'live' }));
+    node.listFile();
+    const seen = await examiner.examinePods(uids);
+    await holdInContainer(t, contained.emptyDir());
+    support.bind(`${node.base}/data`, `${mounted.emptyDir()}/foreign`);
+    put(`${written.csi()}/rows`, 'kept');
+    return seen;
+  };
+  t.same(await removePlainOrphans(await open(t, node), { minAgeMs: 3_600_000 }), []);
+  t.equal((await removePlainOrphans(examiner, AT_ONCE)).length, 40);
+  await node.sweep();
+
+  const spared = [relisted, held, bound, contained];
+  t.same(readdirSync(`${node.root}/pods`).sort(), spared.map(({ uid }) => uid).sort());
+  t.ok(spared.every(({ volume }) => existsSync(`${volume('empty-dir', 'cache')}/file`)));
+  t.strictSame(support.snapshot(`${node.base}/data`), planted);
+  const kept = await listQuarantine(examiner.root.quarantine);
+  t.same(Object.fromEntries(kept.map(({ pod, handle }) => [pod.uid, handle])), {
+    [written.uid]: 'vol-pv',
+    [strewn.uid]: 'vol-pv',
+    [odd.uid]: undefined,
+  });
 });
 
 t.test("without the node's pids, no pod counts as stopped", needsRoot('unshare'), async (t) => {

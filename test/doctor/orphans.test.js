@@ -197,3 +197,14 @@ t.test('what sweep quarantines can be listed and purged', asRoot, async (t) => {
   t.equal((await quarantine('purge')).status, 0);
   t.same(readdirSync(`${node.root}/quarantine`), ['not-ours']);
 });
+
+t.test('an orphan with a file to keep goes in one sweep', asRoot, async (t) => {
+  const node = kubeletTree(t);
+  for (const name of ['notes', 'volume-subpaths/pv/app/0']) {
+    const pod = node.pod('orphaned');
+    put(`${pod.path}/${name}`, 'kept');
+    pod.age();
+  }
+  const repair = { outcome: 'repaired', notices: [{ reason: 'Quarantined' }] };
+  t.match(await node.sweep('--min-age=5m'), { status: 0, repairs: [repair, repair] });
+});

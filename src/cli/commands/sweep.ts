@@ -1,3 +1,4 @@
+import { removePlainOrphans } from '../../doctor/plain-orphans.js';
 import { sweep as sweepCases } from '../../doctor/sweep.js';
 import { contextOf, repairLines } from '../doctor-view.js';
 import { EXIT } from '../exit.js';
@@ -13,21 +14,19 @@ export interface SweepCommandOptions extends DoctorOptions {
 export const sweep = (pod: string | undefined, options: SweepCommandOptions): Promise<number> =>
   withExaminer(options, async (examiner) => {
     const apply = options.apply ?? false;
+    const isNamed = pod !== undefined;
+    const how = { apply, minAgeMs: options.minAge, detachAfterMs: options.detachAfter, isNamed };
+    const removed = apply && !isNamed ? await removePlainOrphans(examiner, how) : [];
     const diagnosis = await examiner.examine({ pod });
-    const repairs = await sweepCases(examiner, diagnosis, {
-      apply,
-      minAgeMs: options.minAge,
-      detachAfterMs: options.detachAfter,
-      isNamed: pod !== undefined,
-    });
+    diagnosis.podDirectories += removed.length;
+    const repairs = [...removed, ...(await sweepCases(examiner, diagnosis, how))];
     if (options.json) printJson({ applied: apply, ...contextOf(examiner, diagnosis), repairs });
     else print(repairLines(examiner, diagnosis, repairs).join('\n'));
 
     // Passing over a pod is routine, unless it is the one that was asked for.
     const hasFailed = repairs.some(
       ({ outcome, findings }) =>
-        outcome === 'blocked' ||
-        (apply && pod !== undefined && outcome === 'held' && findings.length > 0),
+        outcome === 'blocked' || (apply && isNamed && outcome === 'held' && findings.length > 0),
     );
     const isInDoubt = diagnosis.doubt !== undefined || diagnosis.newer.length > 0;
     return hasFailed || isInDoubt ? EXIT.failed : EXIT.done;

@@ -2,16 +2,18 @@ import type { Place } from '../../mount/place.js';
 import { namesIn } from '../../teardown/pod-directory.js';
 import type { Kubelet } from '../kubelet-process.js';
 import { namesInLogs } from '../survey/pod-names.js';
-import type { PodList } from './pod-list.js';
+import type { ListedPod, PodList } from './pod-list.js';
 
 /** The wrong list is well-formed too, and shows only against what is on the node. */
 export async function doubtAboutCoverage(
   { pods: listed, soleNamespace }: PodList,
   node: { pods: Place; logsPath: string; kubelet: Kubelet | undefined },
 ): Promise<string | undefined> {
+  const isRunning = (pod: ListedPod): boolean => pod.runningContainers.length > 0;
+  const expectsOne = node.kubelet !== undefined && [...listed.values()].some(isRunning);
+  if (!expectsOne && soleNamespace === undefined) return undefined;
   const uids = await namesIn(node.pods);
-  const isAnyRunning = [...listed.values()].some((pod) => pod.runningContainers.length > 0);
-  if (node.kubelet && isAnyRunning && !uids.some((uid) => listed.has(uid))) {
+  if (expectsOne && !uids.some((uid) => listed.has(uid))) {
     return "no pod in the list has a directory here, so it may be another cluster's or node's";
   }
   if (soleNamespace === undefined) return undefined;

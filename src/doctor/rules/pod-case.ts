@@ -19,7 +19,8 @@ import { symptomsOf } from './symptoms.js';
 
 export function podCase(facts: PodFacts): Case {
   const { pod, place, ageMs, directory } = facts;
-  const result: Case = { ...caseOf(place.path, [], pod), ageMs };
+  const result = caseOf(place.path, [], pod);
+  result.ageMs = ageMs;
   if (directory.unreadable !== undefined) {
     const cause = `The pod's directory can't be read: ${directory.unreadable}.`;
     const next = "Check the node's disk, and the kernel's log.";
@@ -41,7 +42,10 @@ export function podCase(facts: PodFacts): Case {
     }
     result.findings.push(...csiFinding(facts, part), ...lossesOf(facts, part));
     const hung = part.mounts.filter(({ id }) => facts.ailments.get(id) === 'unresponsive');
-    result.actions.push(...(remedy?.actions.map((action) => ({ ...action, hung })) ?? []));
+    for (const action of remedy?.actions ?? []) {
+      action.hung = hung;
+      result.actions.push(action);
+    }
     if (remedy?.spared) spared.push(remedy.spared);
   }
   result.spared = [...new Set(spared.map(({ text }) => text))];
@@ -51,7 +55,13 @@ export function podCase(facts: PodFacts): Case {
     const { ofFiles, isCutShort } = facts.holders;
     if (spared.length === 0 && ofFiles.length === 0 && !isCutShort) {
       const effect = "the kubelet's own files are deleted, and any others go to quarantine";
-      result.actions.push({ verb: 'remove', site: podSite(place), effect, isLast: true });
+      const site = podSite(place);
+      result.actions.push({ verb: 'remove', site, effect, isLast: true });
+      const { volumes, names, scaffolding } = directory;
+      const keepsFiles =
+        volumes.some((each) => each.hasBareFiles || each.hasOtherFiles) ||
+        names.some((name) => !scaffolding.includes(name) && !site.isBookkeeping?.(name));
+      if (facts.mounts.length === 0 && !keepsFiles) result.plainDirectory = directory;
     }
   } else if (isStopped(pod.state) && result.findings.length === 0) {
     result.findings.push(...pendingFinding(facts, parts));

@@ -47,7 +47,8 @@ export function nextStep(facts: PodFacts, symptom: Symptom, remedy: Remedy | und
 export function csiFinding(facts: PodFacts, part: Part): Finding[] {
   if (facts.pod.state !== 'orphaned' || part.kind !== 'volume' || !part.volume.csiRecord) return [];
   const driver = part.volume.csiRecord.driver ?? 'its driver';
-  const base = { kind: 'LeftoverCsiVolume', path: part.path } as const;
+  const kind = 'LeftoverCsiVolume';
+  const { path } = part;
   if (isKnownToKubelet(facts, part.volume)) {
     const cause =
       `The running kubelet still tracks ${describePart(part)}, and waits for ${driver} to ` +
@@ -55,13 +56,13 @@ export function csiFinding(facts: PodFacts, part: Part): Finding[] {
     const next =
       'Bring the driver back, and the kubelet finishes. If it is gone for good, only a restart ' +
       `helps: stop the kubelet, run ${sweepCommand(facts)}, and start it again.`;
-    return [{ ...base, cause, next }];
+    return [{ kind, path, cause, next }];
   }
   if (part.mounts.length > 0) return [];
   const cause =
     `vol_data.json is left in ${describePart(part)}. The kubelet removes only empty ` +
     'directories there, so it logs an error every 2 s and never finishes.';
-  return [{ ...base, cause, next: `Run ${sweepCommand(facts)}.` }];
+  return [{ kind, path, cause, next: `Run ${sweepCommand(facts)}.` }];
 }
 
 export function runningFinding(facts: PodFacts): Finding[] {

@@ -55,7 +55,9 @@ function siteOf(facts: PodFacts, part: Part): Site {
   );
   const isOwn = (mount: MountEntry): boolean =>
     mount.major === own?.major && mount.minor === own.minor && mount.target === own.target;
-  return { ...site, isOwn, waitsForContainers: own === undefined };
+  site.isOwn = isOwn;
+  site.waitsForContainers = own === undefined;
+  return site;
 }
 
 /** Clears the way, and leaves to the kubelet all that it can remove by itself. */

@@ -30,6 +30,8 @@ export interface VolumeDirectory extends layout.VolumeLocation {
   hasBareFiles?: boolean;
   /** It is only a symlink, as the kubelet makes for a raw block device. */
   isLink?: boolean;
+  /** A CSI volume has something beside its mount point and its record. */
+  hasOtherFiles?: boolean;
   csiRecord?: { modifiedMs: number } & ReturnType<typeof parseCsiRecord>;
 }
 
@@ -40,6 +42,8 @@ export interface PodDirectory {
   volumes: VolumeDirectory[];
   /** The volumes that have subPaths. */
   subPaths: string[];
+  /** What is only there to hold volumes, and the subPaths' mount points. Parents come first. */
+  scaffolding: string[];
   unreadable?: string;
 }
 
@@ -83,7 +87,11 @@ function askAboutVolume(questions: Questions, uid: string, volume: VolumeDirecto
     volume.hasBareFiles = names.length > 0;
   });
   if (volume.plugin !== CSI) return;
-  const path = `${uid}/${layout.volumePath(volume)}/${CSI_RECORD}`;
+  const directory = `${uid}/${layout.volumePath(volume)}`;
+  questions.ask(listIfThere(directory, 3), (names) => {
+    volume.hasOtherFiles = names.some((name) => name !== 'mount' && name !== CSI_RECORD);
+  });
+  const path = `${directory}/${CSI_RECORD}`;
   questions.ask(statIfThere(path), ({ modifiedMs }) => {
     volume.csiRecord = { modifiedMs, isEphemeral: false };
     questions.ask(readIfThere(path), (bytes) => {
@@ -93,8 +101,19 @@ function askAboutVolume(questions: Questions, uid: string, volume: VolumeDirecto
 }
 
 function askAboutPod(questions: Questions, pod: PodDirectory): void {
-  const each = (path: string, use: (name: string) => void): void =>
-    questions.ask(listIfThere(`${pod.uid}/${path}`), (names) => names.toSorted().forEach(use));
+  const each = (path: string, use: (name: string) => void): void => {
+    pod.scaffolding.push(path);
+    questions.ask(listIfThere(`${pod.uid}/${path}`), (names) => names.sort().forEach(use));
+  };
+  const askAboutSubPaths = (volume: string): void => {
+    const path = layout.subPathsOf(volume);
+    pod.subPaths.push(volume);
+    each(path, (container) =>
+      each(`${path}/${container}`, (index) =>
+        pod.scaffolding.push(`${path}/${container}/${index}`),
+      ),
+    );
+  };
   const askAboutVolumes = (top: string): void =>
     each(top, (plugin) =>
       each(`${top}/${plugin}`, (directory) => {
@@ -107,7 +126,7 @@ function askAboutPod(questions: Questions, pod: PodDirectory): void {
   questions.ask(listIfThere(pod.uid), (names) => {
     pod.names = names;
     for (const name of names) {
-      if (name === layout.SUBPATHS) each(name, (volume) => pod.subPaths.push(volume));
+      if (name === layout.SUBPATHS) each(name, askAboutSubPaths);
       if (name === layout.VOLUMES || name === layout.VOLUME_DEVICES) askAboutVolumes(name);
     }
   });
@@ -121,6 +140,7 @@ const blank = (uid: string, modifiedMs: number): PodDirectory => ({
   names: [],
   volumes: [],
   subPaths: [],
+  scaffolding: [],
 });
 
 async function readBatch(pods: Place, uids: readonly string[]): Promise<PodDirectory[]> {

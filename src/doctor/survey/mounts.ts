@@ -21,15 +21,15 @@ export interface MountSurvey {
   probing: Promise<Ailments>;
 }
 
-/** The mounts at and below `path`, which is in `top`. The probes go on while the caller works. */
+/** The mounts at and below `paths`, which are in `top`. The probes go on while the caller works. */
 export async function startMountSurvey(
   table: MountTable,
   top: Place,
-  path: string,
+  paths: readonly string[],
   probeTimeoutMs: number,
 ): Promise<MountSurvey> {
   const host = await hostOf(top, table);
-  const mounts = mountsBelow(table, host, path);
+  const mounts = paths.flatMap((path) => mountsBelow(table, host, path));
   const probing = findAilments(top, table, mounts, probeTimeoutMs);
   // Whoever awaits it hears of a failure, but an earlier one may keep them from it.
   probing.catch(() => undefined);

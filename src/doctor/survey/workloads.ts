@@ -17,6 +17,8 @@ export interface PodProcess {
 
 export interface Workloads {
   byPod: ReadonlyMap<string, PodProcess[]>;
+  /** The pods that have something of their directory bound anywhere, in any namespace. */
+  bound: ReadonlySet<string>;
   kubelet: Kubelet | undefined;
   /** Why a pod may have processes that can't be seen. */
   doubt: string | undefined;
@@ -32,9 +34,15 @@ const VOLUME_MOUNT_POINT =
 export const isKubeletsCopy = ({ target }: Pick<MountEntry, 'target'>): boolean =>
   /\/pods\/[^/]+\/volume(s|Devices|-subpaths)\/|\/plugins\/kubernetes\.io\//.test(target);
 
+/** The pod whose directory a mount is a bind of, or of something in it. */
+function sourcePodOf(root: KubeletRoot, host: MountEntry | undefined, mount: MountEntry): string[] {
+  if (!host || deviceOf(mount) !== deviceOf(host)) return [];
+  const pods = pathInFilesystem(host, root.pods.path);
+  return isWithin(mount.root, pods) ? below(pods, mount.root).split('/', 1).filter(Boolean) : [];
+}
+
 /** Gives the pods whose containers a mount namespace belongs to. */
 function matchViews(root: KubeletRoot, table: MountTable, host: MountEntry | undefined) {
-  const podsInFilesystem = host && pathInFilesystem(host, root.pods.path);
   const volumes = groupBy(table.under(root.pods.path), (mount) =>
     VOLUME_MOUNT_POINT.test(`/pods/${below(root.pods.path, mount.target)}`)
       ? deviceOf(mount)
@@ -42,12 +50,8 @@ function matchViews(root: KubeletRoot, table: MountTable, host: MountEntry | und
   );
 
   // The runtime binds /etc/hosts and the termination log out of the pod's directory.
-  const ownerOfFiles = (mount: MountEntry): string[] => {
-    if (!host || !podsInFilesystem || deviceOf(mount) !== deviceOf(host)) return [];
-    if (!isWithin(mount.root, podsInFilesystem)) return [];
-    const [uid] = below(podsInFilesystem, mount.root).split('/', 1);
-    return uid && !`${mount.target}/`.includes(`/pods/${uid}/`) ? [uid] : [];
-  };
+  const ownerOfFiles = (mount: MountEntry): string[] =>
+    sourcePodOf(root, host, mount).filter((uid) => !`${mount.target}/`.includes(`/pods/${uid}/`));
   const usersOfVolume = (mount: MountEntry): string[] => {
     const ours = volumes.get(deviceOf(mount))?.filter((each) => isWithin(mount.root, each.root));
     if (!ours?.length) return [];
@@ -89,7 +93,11 @@ export async function surveyWorkloads(root: KubeletRoot): Promise<Workloads> {
     processes.map((each) => [each.pid, { ...each, ...workloadOf(each.cgroups) }]),
   );
   for (const { pid, command, podUid } of byPid.values()) if (podUid) add(podUid, pid, command);
-  const podsOf = matchViews(root, table, await hostOf(root.pods, table));
+  const host = await hostOf(root.pods, table);
+  const tables = [table, ...scan.views.map((view) => view.table)];
+  const onHost = host ? tables.flatMap((each) => each.ofDevice(host)) : [];
+  const bound = new Set(onHost.flatMap((mount) => sourcePodOf(root, host, mount)));
+  const podsOf = matchViews(root, table, host);
   for (const view of scan.views.filter(({ isOurs }) => !isOurs)) {
     const first = byPid.get(view.pid);
     for (const uid of podsOf(view, first?.podUid)) add(uid, view.pid, first?.command ?? 'unknown');
@@ -101,5 +109,5 @@ export async function surveyWorkloads(root: KubeletRoot): Promise<Workloads> {
   else if (!scan.seesAllPids && !kubelet?.isCertain && (await isOutsideNode(root, processes))) {
     doubt = "the node's processes can't be seen from this pid namespace. Run with hostPID";
   }
-  return { byPod, kubelet, doubt };
+  return { byPod, bound, kubelet, doubt };
 }
