@@ -56,6 +56,8 @@ export const defineRun: Definition = (program, finish) => {
       ),
     )
     .action(async (options: RunOptions) => {
+      // Before the rest is loaded, which would grow it.
+      (await import('../service/heap.js')).limitHeapGrowth();
       finish(await (await import('./commands/run.js')).run(options));
     });
 };

@@ -10,7 +10,7 @@ import { sendText, waitWhileConnected } from '../service/http.js';
 import { encodeJson } from '../service/long-text.js';
 import { ManifestError } from '../spec/errors.js';
 import { objectKey, refOf, type ObjectRef } from '../spec/objects.js';
-import { validateRefs } from '../spec/validate.js';
+import { validateRefs, validatingRefs } from '../spec/validate.js';
 import type { Catalog } from './catalog.js';
 import { mapInSlices } from './each.js';
 import type { EventLog } from './event-log.js';
@@ -65,23 +65,23 @@ function flag(query: URLSearchParams, name: string, fallback: boolean): boolean 
   return value !== 'false' && value !== '0';
 }
 
+async function readyReadersOf({ desired }: Engine, refs: readonly ObjectRef[]) {
+  const byVolume = new Map<string, ReturnType<typeof desired.readyReadersOf>[number]>();
+  await mapInSlices(refs, (ref) => {
+    for (const reader of desired.readyReadersOf([objectKey(ref)])) {
+      byVolume.set(`${reader.pod.uid}/${reader.volume}`, reader);
+    }
+  });
+  return [...byVolume.values()];
+}
+
 const apply: Action = ({ request, catalog, engine }) =>
   withBody(request, async (body): Promise<ChangeReport> => {
     const { objects, skipped } = await parse(body, 'the request');
     const results = await catalog.apply(objects);
-    const readers = engine.desired.readyReadersOf(await mapInSlices(results, objectKey));
+    const readers = await readyReadersOf(engine, results);
     return { objects: results, skipped, ...(readers.length > 0 && { readers }) };
   });
-
-async function validateManyRefs(input: unknown): Promise<ObjectRef[]> {
-  if (!Array.isArray(input)) return validateRefs(input);
-  try {
-    return (await mapInSlices(input, (ref) => validateRefs([ref]))).flat();
-  } catch {
-    // Only the whole list gives each problem its position.
-    return validateRefs(input);
-  }
-}
 
 const deleteMany: Action = ({ request, catalog }) =>
   withBody(request, async (body): Promise<ChangeReport> => {
@@ -91,7 +91,7 @@ const deleteMany: Action = ({ request, catalog }) =>
     } catch {
       throw badRequest('the body must be JSON: [{ "kind", "name", "namespace" }]');
     }
-    return { objects: await catalog.delete(await validateManyRefs(refs)), skipped: [] };
+    return { objects: await catalog.delete(await inSlices(validatingRefs(refs))), skipped: [] };
   });
 
 const deleteOne: Action = async ({

@@ -3,7 +3,6 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { aborted } from 'node:util';
 import type { Engine } from '../manager/engine.js';
 import { answerProbe, serveProbes, type Probes, type TcpAddress } from '../service/health.js';
-import { limitHeapGrowth } from '../service/heap.js';
 import type { Logger } from '../service/logger.js';
 import { Metrics, addProcessMetrics } from '../service/metrics.js';
 import { answer } from './api.js';
@@ -51,7 +50,6 @@ export async function runDaemon(
   const metrics = new Metrics();
   const events = new EventLog();
   const count = countEvents(metrics);
-  limitHeapGrowth();
   const engine = await openEngine(settings, logger, {
     around: timeOperations(metrics),
     onEvent(event) {

@@ -6,7 +6,7 @@ import { batchesOf } from './each.js';
 import type { WorkerAnswer } from './parse.js';
 
 /** A message is unpacked in one go, and these one at a time. */
-const DOCUMENTS_PER_BATCH = 100;
+const DOCUMENTS_PER_BATCH = 25;
 
 // The YAML parser reads a variable for every token, which a plain object makes far cheaper.
 process.env = { ...process.env };

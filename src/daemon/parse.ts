@@ -1,8 +1,9 @@
 /** Parses manifests without holding up the event loop. */
 import { once } from 'node:events';
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import { deserialize } from 'node:v8';
 import { Worker } from 'node:worker_threads';
-import { inSlices, type Sliced } from '../mount/slices.js';
+import { limitHeapGrowth } from '../service/heap.js';
 import { ManifestError, type Problem } from '../spec/errors.js';
 import { parseManifest } from '../spec/manifest-text.js';
 import { validateObjects } from '../spec/validate.js';
@@ -19,25 +20,24 @@ export type WorkerAnswer =
 /** Up to here, parsing takes less time than starting a thread does. */
 const INLINE_BYTES = 64 * 1024;
 
-/** A copy between threads loses prototypes, and would never equal the same object parsed here. */
-function* validateAgain(batches: readonly Uint8Array[]): Sliced<Applied[]> {
-  const objects: Applied[] = [];
-  for (const batch of batches) {
-    for (const document of deserialize(batch) as unknown[]) {
-      for (const object of validateObjects(document).objects) objects.push({ object, document });
-      yield;
-    }
-  }
-  return objects;
-}
-
 async function parseInWorker(bytes: Uint8Array, name: string): Promise<Parsed> {
   const worker = new Worker(new URL('parse-worker.js', import.meta.url), {
     workerData: { bytes, name },
+    resourceLimits: { maxYoungGenerationSizeMb: 6 },
   });
+  // A new heap puts one of V8's flags back, for the whole process.
+  worker.once('online', limitHeapGrowth);
   const [answer] = (await once(worker, 'message')) as [WorkerAnswer];
   if ('problems' in answer) throw new ManifestError(answer.problems);
-  return { objects: await inSlices(validateAgain(answer.batches)), skipped: answer.skipped };
+  // A copy between threads loses prototypes, and would never equal the same object parsed here.
+  const objects: Applied[] = [];
+  for (const batch of answer.batches) {
+    for (const document of deserialize(batch) as unknown[]) {
+      for (const object of validateObjects(document).objects) objects.push({ object, document });
+    }
+    await nextTurn();
+  }
+  return { objects, skipped: answer.skipped };
 }
 
 let lastInWorker: Promise<unknown> = Promise.resolve();

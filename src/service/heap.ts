@@ -1,7 +1,11 @@
 /** Keeping a long-running command's heap near what it needs. A library would leave V8 alone. */
 import { setFlagsFromString } from 'node:v8';
 
-/** On a machine with much memory, V8 lets the heap grow to four times what is live. */
+/**
+ * On a machine with much memory, V8 lets the heap grow to four times what is live, and the space
+ * for young objects to 32 MiB or more. The second stays as large as it is when this is called.
+ */
 export function limitHeapGrowth(): void {
   setFlagsFromString('--heap-growing-percent=25');
+  setFlagsFromString('--semi-space-growth-factor=1');
 }

@@ -209,6 +209,8 @@ for (const [name, { isBlocks, ...filesystem }] of Object.entries(FULL_DISKS)) {
 
     for (const signal of ['SIGTERM', 'SIGKILL', 'SIGTERM']) {
       await daemon.stop(signal);
+      // With no record to rename, its deletion has to be marked by a new file.
+      if (isBlocks) fs.rmSync(`${hog}/../../../${POD_RECORD}`, { force: true });
       for (const size of isBlocks ? ['16M', '256K', '4K'] : []) {
         untilFull((path) => run('fallocate', ['-l', size, path]));
       }
