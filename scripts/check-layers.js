@@ -1,4 +1,4 @@
-// Checks the imports under src/, or under the folder given, against the layers.
+// Checks the imports under src/, or under the folder given, against the layers, and for circles.
 import { readFileSync, readdirSync } from 'node:fs';
 import { isBuiltin } from 'node:module';
 import { join, posix } from 'node:path';
@@ -11,14 +11,17 @@ const LAYERS = [
   ['cli'],
   ['daemon', 'doctor'],
   ['service'],
-  ['manager'],
-  ['reconciler', 'plugins'],
-  ['volume'],
+  ['frontends'],
+  ['drivers'],
+  ['core'],
   ['block'],
   ['teardown'],
-  ['spec', 'store'],
+  ['store'],
   ['mount'],
+  ['base'],
 ];
+/** What the library entry loads. */
+const LIGHT = ['index.ts', 'mount', 'base'];
 const ADDON_LOADER = 'node-gyp-build';
 
 const layerOf = (file) => file.split('/')[0].replace(/\.js$/, '.ts');
@@ -57,7 +60,7 @@ function importsOf(path) {
 
 function packageViolation(from, name) {
   if (name.split('/')[0] === 'mountwarden') return 'src/ may not import its own entries';
-  if ((from === 'mount' || from === 'index.ts') && !isBuiltin(name)) {
+  if (LIGHT.includes(from) && !isBuiltin(name)) {
     return `the library entry may pull in no package but ${ADDON_LOADER}`;
   }
   return undefined;
@@ -73,21 +76,43 @@ function violation(file, specifier) {
   const target = posix.join(posix.dirname(file), specifier);
   const to = layerOf(target);
   if (to === from || target === '../package.json') return undefined;
-  if (from === 'index.ts' && to !== 'mount') return 'the library entry may import only mount/';
+  if (from === 'index.ts' && !LIGHT.includes(to)) {
+    return 'the library entry may import only mount/ and base/';
+  }
   if (rowOf(to) < 0) return `${to} is in no layer`;
   if (rowOf(to) === rowOf(from)) return `${from} and ${to} are on one row`;
   return rowOf(to) < rowOf(from) ? `${to} is above ${from}` : undefined;
 }
 
+/** Each circle once, as its files in order. An import of a type counts too. */
+function circlesIn(imports) {
+  const circles = [];
+  const finished = new Set();
+  const visit = (file, trail) => {
+    if (trail.includes(file)) circles.push([...trail.slice(trail.indexOf(file)), file]);
+    if (trail.includes(file) || finished.has(file)) return;
+    const local = (imports.get(file) ?? []).filter(({ specifier }) => specifier.startsWith('.'));
+    const targets = local.map(({ specifier }) => posix.join(posix.dirname(file), specifier));
+    for (const target of new Set(targets)) visit(target.replace(/\.js$/, '.ts'), [...trail, file]);
+    finished.add(file);
+  };
+  for (const file of imports.keys()) visit(file, []);
+  return circles;
+}
+
 const src = process.argv[2] ?? fromRoot('src');
 const files = readdirSync(src, { recursive: true }).filter((file) => /\.[cm]?ts$/.test(file));
-const problems = files.toSorted().flatMap((file) => {
+const imports = new Map(files.toSorted().map((file) => [file, importsOf(join(src, file))]));
+const problems = [...imports].flatMap(([file, imported]) => {
   if (rowOf(layerOf(file)) < 0) return [`${file}: ${layerOf(file)} is in no layer`];
-  return importsOf(join(src, file)).flatMap(({ specifier, line }) => {
+  return imported.flatMap(({ specifier, line }) => {
     const reason = violation(file, specifier);
     return reason ? [`${file}:${line}: imports ${specifier}: ${reason}`] : [];
   });
 });
+for (const circle of circlesIn(imports)) {
+  problems.push(`${circle[0]}: is in a circle: ${circle.join(' → ')}`);
+}
 
 for (const problem of problems) console.error(problem);
 if (problems.length > 0) process.exitCode = 1;

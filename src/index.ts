@@ -20,7 +20,7 @@ export const {
 
 export { createMounter };
 export type { MountError } from './mount/errors.js';
-export type { Holder } from './mount/holders.js';
+export type { Holder } from './base/holder.js';
 export type { BindMountOptions, Mounter, MountOptions } from './mount/mounter.js';
 export type { MountState } from './mount/probe.js';
 export type { MountEntry, MountEvent } from './mount/table/entry.js';

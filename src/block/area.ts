@@ -6,7 +6,7 @@ import { Place } from '../mount/place.js';
 import * as steps from '../mount/steps.js';
 import { isBlockBacked, type MountEntry } from '../mount/table/entry.js';
 import type { MountTable } from '../mount/table/mount-table.js';
-import { PLUGINS, PODS, VOLUME_DEVICES } from '../spec/layout.js';
+import { CONSUMER_DIRECTORIES, PLUGINS, VOLUME_DEVICES } from '../spec/layout.js';
 import { readRecord, writeRecord } from '../store/record.js';
 import * as records from './records.js';
 import type { DeviceName } from './request.js';
@@ -96,13 +96,13 @@ export class StagingArea {
     return { place, mount, device: { major, minor }, isRaw };
   }
 
-  /** The mounts of a device's filesystem in pods' directories. */
-  async filesystemInPods(device: DeviceNumber): Promise<MountEntry[]> {
-    return this.#inPods((await this.root.namespace.index.current()).ofDevice(device));
+  /** The mounts of a device's filesystem in consumers' directories. */
+  async filesystemInUse(device: DeviceNumber): Promise<MountEntry[]> {
+    return this.#inConsumers((await this.root.namespace.index.current()).ofDevice(device));
   }
 
-  /** Pods' mounts of what is staged or held. They outlast a staging that something has unmounted. */
-  async podMounts(
+  /** Consumers' mounts of what is staged or held. They outlast a staging that something has unmounted. */
+  async consumerMounts(
     stagings: readonly Staging[],
     held: readonly records.HeldDevice[],
   ): Promise<MountEntry[]> {
@@ -120,12 +120,13 @@ export class StagingArea {
         .catch(ignoring('ENOENT'));
       mounts.push(...table.ofDevice(device), ...(node ? bindsOfNode(node[0], device.path) : []));
     }
-    return this.#inPods([...new Set(mounts)]);
+    return this.#inConsumers([...new Set(mounts)]);
   }
 
-  #inPods(mounts: readonly MountEntry[]): MountEntry[] {
-    const pods = this.root.child(PODS).path;
-    return this.root.namespace.index.reread(mounts.filter(({ target }) => isWithin(target, pods)));
+  #inConsumers(mounts: readonly MountEntry[]): MountEntry[] {
+    const homes = CONSUMER_DIRECTORIES.map((name) => this.root.child(name).path);
+    const isInOne = ({ target }: MountEntry) => homes.some((home) => isWithin(target, home));
+    return this.root.namespace.index.reread(mounts.filter(isInOne));
   }
 
   /** The recorded devices that the machine still has. */

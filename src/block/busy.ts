@@ -2,7 +2,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { DeviceNumber } from '../mount/block-steps.js';
 import { ignoring } from '../mount/errors.js';
-import { describeHolders, findHoldersOfDevice, type Holder } from '../mount/holders.js';
+import type { Holder } from '../base/holder.js';
+import { describeHolders, findHoldersOfDevice } from '../mount/holders.js';
 import { identify } from '../mount/holders/holder.js';
 import { holdersOfDevice, holdersOfPath } from '../mount/holders/match.js';
 import { scanProcesses } from '../mount/holders/scan.js';

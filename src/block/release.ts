@@ -72,7 +72,7 @@ async function removeEmptyParents(directory: Place, top: Place): Promise<void> {
 export async function unstage(area: StagingArea, context: BlockContext): Promise<boolean> {
   const { root, rawDirectory } = area;
   const stagings = await area.stagings();
-  const [user] = await area.podMounts(stagings, await area.heldDevices());
+  const [user] = await area.consumerMounts(stagings, await area.heldDevices());
   if (user) {
     throw waiting('DeviceInUse', `${area.name.id} is still bound at ${user.target}`);
   }

@@ -43,7 +43,7 @@ export interface StagedDevice {
   source: Place;
   mountId: number;
   /** The device node. */
-  device: string;
+  devicePath: string;
 }
 
 export interface BlockContext {

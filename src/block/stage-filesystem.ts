@@ -1,4 +1,5 @@
 import { hasCode, messageOf } from '../mount/errors.js';
+import { mountOn } from '../mount/filesystem.js';
 import { remount } from '../mount/mount-by-path.js';
 import { unmountStep } from '../mount/mount-steps.js';
 import { parseOptions } from '../mount/options.js';
@@ -22,7 +23,7 @@ async function mount(area: StagingArea, candidate: Candidate, readOnly: boolean)
   ];
   await directory.run([], { create: area.directoryMode });
   const filesystem = { source: disk.path, type: request.fsType, options };
-  const mountId = await directory.namespace.driver.mount(directory, filesystem);
+  const mountId = await mountOn(directory, filesystem);
 
   // mount(2) takes its source by name, so see what it got.
   const staging = await area.stagingAt(directory);
@@ -34,7 +35,7 @@ async function mount(area: StagingArea, candidate: Candidate, readOnly: boolean)
 async function mountAnew(area: StagingArea, candidate: Candidate): Promise<Staging> {
   const { disk, request } = candidate;
   // Only the staging mount has gone. The filesystem is live, so no tool may touch it.
-  const [live] = await area.filesystemInPods(disk.number);
+  const [live] = await area.filesystemInUse(disk.number);
   if (live) return mount(area, candidate, live.superOptions.includes('ro'));
 
   const isNew = await ensureFilesystem(candidate);

@@ -1,4 +1,5 @@
 /** A raw device is staged as a bind of its node. */
+import { bind } from '../mount/bind.js';
 import { keepLoop } from '../mount/block-steps.js';
 import type { Place } from '../mount/place.js';
 import * as steps from '../mount/steps.js';
@@ -23,7 +24,7 @@ async function bindNode(area: StagingArea, disk: Disk, name: string): Promise<St
   if (!staging) {
     await makeMountFile(target, area.directoryMode);
     const request = { recursive: false, set: 0, clear: 0, propagation: [] };
-    await target.namespace.driver.bind(disk.place, target, request);
+    await bind(disk.place, target, request);
     staging = await area.stagingAt(target);
   }
   if (staging && isSameDevice(staging.device, disk.number)) return staging;

@@ -77,7 +77,7 @@ function conflictWith({ request, found, stagings, held }: Attempt, disk: Disk): 
 }
 
 /** The one staging mechanism. Calls for one device must not overlap. */
-export class Stager {
+export class BlockStager {
   readonly #root: Place;
   readonly #directoryMode: number;
   readonly #turns = new Turns(MAX_TOOLS, TURN_MS);
@@ -92,18 +92,18 @@ export class Stager {
   /** The devices of an earlier run, and for each of their mounts in a pod, whose it is. */
   async recover(
     plugins: readonly string[],
-  ): Promise<{ devices: DeviceName[]; users: Map<string, DeviceName> }> {
+  ): Promise<{ staged: DeviceName[]; users: Map<string, DeviceName> }> {
     const devices = await findDevices(this.#root, plugins);
     const users = new Map<string, DeviceName>();
     const survey = async (area: StagingArea): Promise<void> => {
       const held = await area.heldDevices().catch(() => []);
       for (const device of held) this.#owners.set(deviceOf(device), area);
-      const mounts = await area.podMounts(await area.stagings(), held);
+      const mounts = await area.consumerMounts(await area.stagings(), held);
       for (const { target } of mounts) users.set(target, area.name);
     };
     // One device's trouble must not stop the start. It is reported when that device is next used.
     await Promise.allSettled(devices.map((name) => survey(this.#areaOf(name))));
-    return { devices, users };
+    return { staged: devices, users };
   }
 
   /** Adopts what is staged if it is right, and replaces it if it is wrong and no pod has it. */
@@ -201,7 +201,7 @@ export class Stager {
     const staging = request.isRaw
       ? await stageRaw(area, candidate, isOurLoop)
       : await stageFilesystem(area, candidate, current);
-    return { source: rootOf(staging), mountId: staging.mount.id, device: disk.path };
+    return { source: rootOf(staging), mountId: staging.mount.id, devicePath: disk.path };
   }
 
   async #claim(area: StagingArea, disk: Disk): Promise<void> {
@@ -223,6 +223,6 @@ async function isFree(area: StagingArea, disk: Disk): Promise<boolean> {
   const isLocked = async (): Promise<boolean> =>
     (await disk.place.run([lockDisk]).catch(ignoring('EAGAIN'))) !== undefined;
   if (!(await passesSoon(isLocked))) return false;
-  const isLiveInPods = (await area.filesystemInPods(disk.number)).length > 0;
-  return isLiveInPods || passesSoon(() => isUnclaimed(disk));
+  const isInUse = (await area.filesystemInUse(disk.number)).length > 0;
+  return isInUse || passesSoon(() => isUnclaimed(disk));
 }

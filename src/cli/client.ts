@@ -4,7 +4,7 @@ import { request, type IncomingMessage } from 'node:http';
 import { createInterface } from 'node:readline';
 import { json } from 'node:stream/consumers';
 import { ApiError, SOCKET_NAME, socketPathThrough } from '../daemon/protocol.js';
-import type { VolumeEvent } from '../manager/status.js';
+import type { VolumeEvent } from '../manager/events.js';
 import { hasCode, messageOf } from '../mount/errors.js';
 import type { RootOptions } from './define.js';
 import { MAX_DURATION_MS } from '../service/duration.js';

@@ -1,6 +1,6 @@
 /** Output for people. Results go to standard output, and remarks to standard error. */
 import { printable, printableJson } from '../service/printable.js';
-import { write } from './exit.js';
+import { write } from './write.js';
 
 export { printable };
 

@@ -6,7 +6,8 @@ import { defineClients } from './define-clients.js';
 import { defineDoctor } from './define-doctor.js';
 import { defineMountCommands } from './define-mounts.js';
 import { defineQuarantine, defineRun } from './define-run.js';
-import { EXIT, write } from './exit.js';
+import { EXIT } from './exit.js';
+import { write } from './write.js';
 import { printable } from './output.js';
 
 /** In the order of the help. Each imports its implementation only when it is chosen. */

@@ -4,7 +4,7 @@ import { ApiError, type ChangeReport, type DaemonStatus } from '../daemon/protoc
 import type { ObjectRef } from '../spec/objects.js';
 import type { Client } from './client.js';
 import { formatDuration } from '../service/duration.js';
-import { write } from './exit.js';
+import { write } from './write.js';
 import { counted, isTerminal, printable } from './output.js';
 import { staleOf, waitsOf } from './status-view.js';
 

@@ -35,7 +35,6 @@ export class Catalog {
   #skipped = new Set<string>();
   #isFolderComplete: boolean;
   #hasStarted = false;
-  #isComplete = false;
   #turn: Promise<unknown> = Promise.resolve();
   /** Something has been let go of, which the folder may be waiting for. */
   onReleased: (() => void) | undefined;
@@ -78,7 +77,7 @@ export class Catalog {
   }
 
   get isComplete(): boolean {
-    return this.#isComplete;
+    return this.#engine.consumers.isComplete;
   }
 
   /** Hands the stored objects to the manager, if the folder's first reading has not. Comes before any apply or delete. */
@@ -88,12 +87,12 @@ export class Catalog {
 
   /** Each pod is looked at only when its turn comes, so thousands need neither time nor memory at once. */
   status(): Omit<DaemonStatus, 'pods'> & { pods: Iterable<PodStatus> } {
-    const devices = this.#engine.reconciler.devices().map(deviceStatusOf);
-    return { pods: this.pods(), devices, problems: this.problems, isComplete: this.#isComplete };
+    const devices = this.#engine.core.reconciler.devices().map(deviceStatusOf);
+    return { pods: this.pods(), devices, problems: this.problems, isComplete: this.isComplete };
   }
 
   *pods(): Generator<PodStatus, void> {
-    for (const uid of this.#engine.reconciler.uids) {
+    for (const uid of this.#engine.consumers.uids) {
       const pod = this.statusOf(uid);
       if (pod) yield pod;
     }
@@ -164,7 +163,7 @@ export class Catalog {
   }
 
   takeReading(reading: Reading, isStill: boolean): Promise<void> {
-    const { reconciler, pods } = this.#engine;
+    const { consumers, pods } = this.#engine;
     return this.#transact(async () => {
       // Half of the objects, met by pods that are already there, could take a volume away.
       if (!isStill && !this.#hasStarted && this.#hasUnclaimedPods()) return undefined;
@@ -174,7 +173,7 @@ export class Catalog {
         clashOf: this.findClashes(),
         isUnclaimed: ({ metadata }) =>
           [metadata.uid, ...pods.uidsOf(metadata)].some(
-            (uid) => reconciler.phaseOf(uid) === 'recovered',
+            (uid) => consumers.phaseOf(uid) === 'recovered',
           ),
       });
       const plan = await inSlices(planning);
@@ -226,7 +225,7 @@ export class Catalog {
   }
 
   async #removeOrphansOnceSure(): Promise<void> {
-    if (this.#isComplete || !this.#hasStarted) return;
+    if (this.isComplete || !this.#hasStarted) return;
     const { origin } = this.#mark;
     if (this.#folder === undefined && origin) {
       const missed = `this root last ran with --manifests ${origin.path}. Give that again, or delete its pods by name`;
@@ -235,7 +234,6 @@ export class Catalog {
       if (this.#isFolderComplete) await this.#mark.set(undefined);
     }
     if (!this.#isAllRead()) return;
-    this.#isComplete = true;
     // Not awaited: one orphan's trouble must not hold up the next change.
     this.#engine
       .removeOrphans()
@@ -247,8 +245,8 @@ export class Catalog {
   }
 
   #hasUnclaimedPods(): boolean {
-    const { reconciler } = this.#engine;
-    return reconciler.uids.some((uid) => reconciler.phaseOf(uid) === 'recovered');
+    const { consumers } = this.#engine;
+    return consumers.uids.some((uid) => consumers.phaseOf(uid) === 'recovered');
   }
 
   /** The reader sees an unmount while we run. This is for one from before. */
@@ -280,7 +278,7 @@ export class Catalog {
     const known = new Set(this.#folderProblems);
     for (const message of problems) if (!known.has(message)) this.#warn('InvalidManifest', message);
     if (known.size > 0 && problems.length === 0) {
-      this.#engine.emit({
+      this.#engine.events.emit({
         type: 'Normal',
         reason: 'ManifestsValid',
         message: 'the manifests have no problem now',
@@ -290,12 +288,12 @@ export class Catalog {
     const skipped = new Set(reading?.files.flatMap((file) => file.skipped));
     for (const message of skipped) {
       if (!this.#skipped.has(message))
-        this.#engine.emit({ type: 'Normal', reason: 'Skipped', message });
+        this.#engine.events.emit({ type: 'Normal', reason: 'Skipped', message });
     }
     this.#skipped = skipped;
   }
 
   #warn(reason: string, message: string): void {
-    this.#engine.emit({ type: 'Warning', reason, message });
+    this.#engine.events.emit({ type: 'Warning', reason, message });
   }
 }

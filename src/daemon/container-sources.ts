@@ -1,10 +1,10 @@
-import type { Work } from '../manager/resolve.js';
+import type { Work } from '../manager/set-up.js';
 import type { Namespace } from '../mount/namespace.js';
 import { resolveLeniently } from '../mount/queries.js';
 import type { MountEntry } from '../mount/table/entry.js';
 import type { OperationContext } from '../reconciler/ports.js';
 import { VolumeError } from '../spec/volume-error.js';
-import { askSource } from '../volume/volume-site.js';
+import { askSource } from '../volume/setup.js';
 
 /** Where runtimes mount a tmpfs of the container's own. */
 const SCRATCH = new Set(['/run', '/tmp', '/var/tmp', '/dev/shm']);
@@ -19,11 +19,10 @@ const isContainersOwn = ({ target, type, root, propagation }: MountEntry): boole
 /** Data written to such a source would go with the container, and the host has other files there. */
 export async function refuseContainerSource(
   namespace: Namespace,
-  { source }: Work,
+  { driver, spec }: Work,
   context: OperationContext,
 ): Promise<void> {
-  const { hostPath, local } = source.persistentVolume?.spec ?? {};
-  const path = (source.hostPath ?? hostPath ?? local)?.path;
+  const path = driver.hostPathOf?.(spec);
   if (path === undefined) return;
   const { mountId } = await askSource(context, { namespace, path }, (options) =>
     resolveLeniently(namespace, path, options),

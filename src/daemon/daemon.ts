@@ -31,7 +31,7 @@ function followFolder(path: string, engine: Engine, catalog: Catalog) {
       await catalog.takeReading(reading, isStill);
       if (catalog.hasStarted) first.abort();
     },
-    onTrouble: (message) => engine.emit({ type: 'Warning', reason: 'FailedWatch', message }),
+    onTrouble: (message) => engine.events.emit({ type: 'Warning', reason: 'FailedWatch', message }),
   });
   catalog.onReleased = () => watcher.readSoon();
   const started = sleep(FIRST_READING_MS, undefined, { signal: first.signal }).catch(

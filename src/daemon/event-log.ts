@@ -1,5 +1,5 @@
 import type { Writable } from 'node:stream';
-import type { VolumeEvent } from '../manager/status.js';
+import type { VolumeEvent } from '../manager/events.js';
 
 const KEPT = 1000;
 

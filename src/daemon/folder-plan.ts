@@ -2,7 +2,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { Sliced } from '../mount/slices.js';
 import type { KubeObject, Pod } from '../spec/objects.js';
-import { allContainers } from '../volume/pod-fields.js';
+import { allContainers } from '../plugins/pod-fields.js';
 import type { FileState, Reading } from './folder-reader.js';
 import { keyOf, labelOf } from './object-names.js';
 

@@ -4,7 +4,7 @@ import { MAX_THREADS } from '../mount/namespace.js';
 const STALLED_MS = 30_000;
 
 /** A stuck volume is that volume's trouble. The daemon is unwell only if nothing else can move. */
-export function whyStalled({ reconciler, root }: Engine): string | undefined {
+export function whyStalled({ core: { reconciler, root } }: Engine): string | undefined {
   const { queued, stalledForMs } = reconciler.load();
   if (stalledForMs > STALLED_MS) {
     return `${queued} operations are queued, and none has started for ${Math.round(stalledForMs / 1000)} s`;

@@ -48,7 +48,7 @@ export async function convergeOnce(
   let end: Outcome['end'];
   try {
     await engine.pods.waitUntilSettled(wait, true);
-    end = engine.reconciler.progress === 'done' ? 'done' : 'blocked';
+    end = engine.pods.progress === 'done' ? 'done' : 'blocked';
   } catch (error) {
     if (!wait.signal?.aborted && !(error instanceof WaitError)) throw error;
     end = wait.signal?.aborted ? 'stopped' : 'timeout';

@@ -1,5 +1,4 @@
 import { Engine, type EngineHooks } from '../manager/engine.js';
-import type { Interceptor } from '../manager/intercept.js';
 import { hasCapability } from '../mount/capabilities.js';
 import { Namespace } from '../mount/namespace.js';
 import type { Logger } from '../service/logger.js';
@@ -22,22 +21,11 @@ const NO_PEERS = 'its mount is marked shared, but a trial mount there was copied
 const UNPRIVILEGED =
   'nothing can be mounted without CAP_SYS_ADMIN. Run as root, and in a container with --privileged';
 
-function refusingContainerSources(
-  namespace: Namespace,
-  inner: Interceptor | undefined,
-): Interceptor {
-  return async (operation, run) => {
-    const { work, context } = operation;
-    if (work && context) await refuseContainerSource(namespace, work, context);
-    return inner ? inner(operation, run) : run();
-  };
-}
-
 /** Opens the root for `run`, having checked that its mounts will be where they are expected. */
 export async function openEngine(
   settings: EngineSettings,
   logger: Logger,
-  { around, onEvent }: Omit<EngineHooks, 'namespace'> = {},
+  { around, onEvent }: Pick<EngineHooks, 'around' | 'onEvent'> = {},
 ): Promise<Engine> {
   const { root, mountNamespace, allowNonRoot, concurrency, hostPropagation } = settings;
   const surroundings = hostPropagation === 'ignore' ? 'host' : findSurroundings(mountNamespace);
@@ -73,7 +61,11 @@ export async function openEngine(
     {
       namespace,
       onEvent,
-      around: surroundings === 'container' ? refusingContainerSources(namespace, around) : around,
+      around,
+      admit:
+        surroundings === 'container'
+          ? (work, context) => refuseContainerSource(namespace, work, context)
+          : undefined,
     },
   );
   try {

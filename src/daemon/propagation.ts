@@ -1,5 +1,6 @@
 /** Finds out whether mounts under the root are seen elsewhere. Runtimes fail at this silently. */
 import { ignoring } from '../mount/errors.js';
+import { mountOn } from '../mount/filesystem.js';
 import { closeHandle, type Handle } from '../mount/handle.js';
 import { cloneTree } from '../mount/mount-steps.js';
 import type { Namespace } from '../mount/namespace.js';
@@ -7,6 +8,7 @@ import type { Place } from '../mount/place.js';
 import { resolveLeniently } from '../mount/queries.js';
 import * as steps from '../mount/steps.js';
 import { peerGroupOf } from '../mount/table/entry.js';
+import { unmountOne } from '../mount/unmount/one.js';
 import type { Surroundings } from './surroundings.js';
 
 const PROBE = 'propagation-probe';
@@ -54,7 +56,7 @@ async function clearProbe(probe: Place): Promise<void> {
     const entry = (await probe.namespace.index.current()).byId(top.mountId);
     if (entry?.source !== PROBE_SOURCE)
       throw new Error(`something else is mounted on ${probe.path}`);
-    await probe.namespace.driver.unmount(probe, top.mountId, 0);
+    await unmountOne(probe, top.mountId);
   }
 }
 
@@ -70,7 +72,7 @@ async function isCopied(root: Place, probe: Place): Promise<boolean> {
     return mountId;
   };
   try {
-    await root.namespace.driver.mount(probe, {
+    await mountOn(probe, {
       source: PROBE_SOURCE,
       type: 'tmpfs',
       options: ['ro'],

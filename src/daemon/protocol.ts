@@ -1,6 +1,6 @@
 /** What the daemon and its clients agree on. docs/api.md describes it. */
 import type { Status } from '../manager/status.js';
-import type { PodRef } from '../reconciler/ports.js';
+import type { ConsumerRef } from '../reconciler/ports.js';
 import type { ObjectRef } from '../spec/objects.js';
 
 export const SOCKET_NAME = 'mountwarden.sock';
@@ -21,7 +21,7 @@ export interface ChangeReport {
   objects: ObjectResult[];
   skipped: string[];
   /** The volumes in use that read the applied objects, if there are any. */
-  readers?: { pod: PodRef; volume: string }[];
+  readers?: { pod: ConsumerRef; volume: string }[];
 }
 
 /** A refusal, which reaches the client as `{ error: { code, message } }`. */

@@ -2,6 +2,7 @@ import { ignoring } from '../mount/errors.js';
 import type { Place } from '../mount/place.js';
 import * as steps from '../mount/steps.js';
 import { mountTmpfs } from '../mount/tmpfs.js';
+import { unmountOne } from '../mount/unmount/one.js';
 
 const SOURCE = 'mountwarden:secrets';
 const OPTIONS = ['nosuid', 'nodev', 'noexec', 'mode=0700'];
@@ -28,8 +29,7 @@ export class SecretSpace {
     const mountId = await this.#mountId();
     if (mountId === undefined) return;
     const [names] = await this.#inside(mountId).run([steps.list('', 1)]);
-    if (names.length === 0)
-      await this.#mountPoint.namespace.driver.unmount(this.#mountPoint, mountId, 0);
+    if (names.length === 0) await unmountOne(this.#mountPoint, mountId);
   }
 
   #inside(mountId: number): Place {

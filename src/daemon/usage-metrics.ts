@@ -30,7 +30,7 @@ async function measureVolumes(engine: Engine): Promise<Measured[]> {
   const table = await root.namespace.index.current();
   // A pod that is being replaced shares its name with the next.
   const measured = new Map<string, Measured>();
-  for (const [turn, uid] of engine.reconciler.uids.entries()) {
+  for (const [turn, uid] of engine.consumers.uids.entries()) {
     // Pods that have no mount wait for nothing below.
     if (turn % PODS_PER_TURN === PODS_PER_TURN - 1) await nextTurn();
     const status = engine.statusOf(uid);

@@ -1,7 +1,7 @@
 /** The daemon's metrics. Those that mean what one of the kubelet's does have its name. */
 import type { Engine } from '../manager/engine.js';
-import type { Interceptor, Operation } from '../manager/intercept.js';
-import type { VolumeEvent } from '../manager/status.js';
+import type { Around, OperationName } from '../manager/workspace.js';
+import type { VolumeEvent } from '../manager/events.js';
 import { inSlices, type Sliced } from '../mount/slices.js';
 import { Tally, type Metrics, type Sample } from '../service/metrics.js';
 import type { Catalog } from './catalog.js';
@@ -12,14 +12,14 @@ import { addUsageMetrics } from './usage-metrics.js';
 /** The kubelet's, and below them those that a mount without exec needs. */
 const BUCKETS = [0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 15, 25, 50, 120, 300, 600];
 
-const OPERATION_NAMES: Partial<Record<Operation['name'], string>> = {
+const OPERATION_NAMES: Record<OperationName, string> = {
   setUp: 'volume_mount',
   tearDown: 'volume_unmount',
   stage: 'mount_device',
   unstage: 'unmount_device',
 };
 
-export function timeOperations(metrics: Metrics): Interceptor {
+export function timeOperations(metrics: Metrics): Around {
   const observe = metrics.histogram(
     {
       name: 'storage_operation_duration_seconds',
@@ -28,9 +28,8 @@ export function timeOperations(metrics: Metrics): Interceptor {
     },
     BUCKETS,
   );
-  return async ({ name, plugin }, run) => {
+  return async (name, plugin, run) => {
     const operation_name = OPERATION_NAMES[name];
-    if (!operation_name) return run();
     const startedAt = performance.now();
     let status = 'fail-unknown';
     try {
@@ -139,12 +138,12 @@ export async function addVolumeMetrics(
   gauge(
     'mountwarden_operations_running',
     'Operations in flight.',
-    () => engine.reconciler.load().running,
+    () => engine.core.reconciler.load().running,
   );
   gauge(
     'mountwarden_operations_queued',
     'Operations that wait for a slot.',
-    () => engine.reconciler.load().queued,
+    () => engine.core.reconciler.load().queued,
   );
   gauge(
     'mountwarden_desired_state_problems',

@@ -12,6 +12,7 @@ import { isWithin } from '../mount/paths.js';
 import type { Place } from '../mount/place.js';
 import { placeOfMount } from '../mount/place-of-mount.js';
 import { deviceOf, type MountEntry } from '../mount/table/entry.js';
+import { unmountOne } from '../mount/unmount/one.js';
 import type { Notice } from '../spec/volume-error.js';
 import type { Kubelet } from './kubelet-process.js';
 import { identifyOthers } from './survey/holders.js';
@@ -50,8 +51,7 @@ export async function abortIfUnshared(
   if (!isFuse(mount) || (await hasOtherUsers(boundary, mount, kubelet))) return undefined;
   const place = placeOfMount(boundary.parent, mount).isolated();
   // The kernel aborts first, and may then find the mount busy with the callers that it has woken.
-  const result = await place.namespace.driver
-    .unmount(place, mount.id, MNT.FORCE, { timeoutMs: TIMEOUT_MS })
+  const result = await unmountOne(place, mount.id, MNT.FORCE, { timeoutMs: TIMEOUT_MS })
     .catch((error: unknown) => ignoring('EBUSY')(error) ?? 'unmounted')
     .catch(ignoring('ENOENT', 'ENOTDIR', 'ELOOP', 'EXDEV', 'ETIMEDOUT'));
   if (result !== 'unmounted') return undefined;

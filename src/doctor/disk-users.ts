@@ -9,7 +9,7 @@ import { deviceOf, isBlockBacked } from '../mount/table/entry.js';
 import { lastMountOfDisk } from '../mount/unmount/plan.js';
 import { VolumeError } from '../spec/volume-error.js';
 import type { Site } from '../teardown/site.js';
-import { groupBy } from './collections.js';
+import { groupBy } from '../base/collections.js';
 import { identifyOthers } from './survey/holders.js';
 import { isKubeletsCopy } from './survey/workloads.js';
 

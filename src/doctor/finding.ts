@@ -1,4 +1,4 @@
-import type { Holder } from '../mount/holders.js';
+import type { Holder } from '../base/holder.js';
 import type { MountEntry } from '../mount/table/entry.js';
 import type { Site } from '../teardown/site.js';
 import type { PodState } from './standing.js';

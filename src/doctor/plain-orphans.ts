@@ -7,7 +7,7 @@ import * as steps from '../mount/steps.js';
 import * as layout from '../spec/layout.js';
 import { CSI_RECORD } from '../teardown/owner.js';
 import { podSite } from '../teardown/pod-directory.js';
-import { mapLimited } from './collections.js';
+import { mapLimited } from '../base/collections.js';
 import type { Examiner } from './examiner.js';
 import type { Case } from './finding.js';
 import { contentsOf, mountPointOf, type PodDirectory } from './survey/directories.js';

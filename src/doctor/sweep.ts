@@ -10,7 +10,7 @@ import { surveyMounts } from '../teardown/survey.js';
 import { tearDown, wipeSecrets } from '../teardown/tear-down.js';
 import { BUSY_RETRY_MS, unmountSite } from '../teardown/unmount-site.js';
 import { abortIfUnshared } from './abort-fuse.js';
-import { mapLimited } from './collections.js';
+import { mapLimited } from '../base/collections.js';
 import { findDiskUsers } from './disk-users.js';
 import type { Diagnosis, Examiner } from './examiner.js';
 import type { Action, Case, Finding, PodRef } from './finding.js';

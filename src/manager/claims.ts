@@ -24,24 +24,24 @@ export class Claims {
   readonly #volumesOf = new SetMap();
   /** The volumes that each pod still has and no longer wants. */
   readonly #leaving = new SetMap();
+  readonly #isComplete: () => boolean;
   /** Until desired state is complete, an object is gone only if we saw it go. */
-  #deleted: Set<string> | undefined = new Set();
+  readonly #deleted = new Set<string>();
 
-  private constructor(bindings: Bindings) {
+  private constructor(bindings: Bindings, isComplete: () => boolean) {
+    this.#isComplete = isComplete;
     this.#bindings = bindings;
     this.#binder = new ClaimBinder(bindings);
   }
 
-  static async open(root: Place): Promise<Claims> {
-    return new Claims(await Bindings.open(root));
+  static async open(root: Place, isComplete: () => boolean): Promise<Claims> {
+    return new Claims(await Bindings.open(root), isComplete);
   }
 
-  /** Pods found on disk still use their volumes. */
-  recover(pods: readonly { uid: string; volumes: readonly VolumeLocation[] }[]): void {
-    for (const { uid, volumes } of pods) {
-      for (const name of volumes.map(volumeNameOf)) {
-        if (this.#bindings.ofVolume(name)) this.#use(uid, name);
-      }
+  /** A pod that is found on disk still uses its volumes. */
+  recover({ uid, volumes }: { uid: string; volumes: readonly VolumeLocation[] }): void {
+    for (const name of volumes.map(volumeNameOf)) {
+      if (this.#bindings.ofVolume(name)) this.#use(uid, name);
     }
   }
 
@@ -67,10 +67,9 @@ export class Claims {
     return [...keys, ...this.#settle(bereft)];
   }
 
-  /** Desired state is complete, so claims and volumes that it lacks have been deleted. */
-  markComplete(): string[] {
-    if (!this.#deleted) return [];
-    this.#deleted = undefined;
+  /** Desired state has become complete, so claims and volumes that it lacks have been deleted. */
+  onComplete(): string[] {
+    this.#deleted.clear();
     return this.#settle(this.#bindings.all().map(({ volume }) => volume));
   }
 
@@ -172,22 +171,22 @@ export class Claims {
 
   /** A claim's id has a slash and a volume's name has none, so they share the set. */
   #noteDeleted(name: string): string {
-    this.#deleted?.add(name);
+    if (!this.#isComplete()) this.#deleted.add(name);
     return name;
   }
 
   /** Releases those of these volumes that have lost their claim and their pods, then binds. */
   #settle(volumes: readonly string[]): string[] {
     const isGone = (name: string, isPresent: boolean): boolean =>
-      !isPresent && (this.#deleted?.has(name) ?? true);
+      !isPresent && (this.#isComplete() || this.#deleted.has(name));
     for (const volume of volumes) {
       const binding = this.#bindings.ofVolume(volume);
       if (!binding || this.#users.get(volume).size > 0) continue;
       if (!binding.isReleased && !isGone(binding.claim, this.#binder.hasClaim(binding.claim)))
         continue;
       this.#binder.release(volume, isGone(volume, this.#binder.hasVolume(volume)));
-      this.#deleted?.delete(binding.claim);
-      if (!this.#bindings.ofVolume(volume)) this.#deleted?.delete(volume);
+      this.#deleted.delete(binding.claim);
+      if (!this.#bindings.ofVolume(volume)) this.#deleted.delete(volume);
     }
     return this.#binder.settle().map(outcomeKey);
   }

@@ -6,8 +6,8 @@ import { isWithin } from '../mount/paths.js';
 import type { Place } from '../mount/place.js';
 import type { Container, Pod, VolumeMount } from '../spec/objects.js';
 import { failure } from '../spec/volume-error.js';
-import type { Lookup } from '../volume/plugin.js';
-import { allContainers } from '../volume/pod-fields.js';
+import type { Lookup } from '../plugins/kind.js';
+import { allContainers } from '../plugins/pod-fields.js';
 import type { SubPath } from '../volume/sub-paths.js';
 import { expandSubPath } from './sub-path-expression.js';
 

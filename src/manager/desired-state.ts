@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import { mapSliced, type Sliced } from '../mount/slices.js';
-import type { DesiredVolume, PodRef, ReconcilerEvent, Staleness } from '../reconciler/ports.js';
-import type { Reconciler } from '../reconciler/reconciler.js';
+import type { DesiredVolume, ConsumerRef, Staleness } from '../reconciler/ports.js';
+import type { Consumers } from '../reconciler/consumers.js';
 import { REFRESHED } from '../reconciler/volume-key.js';
 import { ManifestError } from '../spec/errors.js';
 import {
@@ -14,7 +14,8 @@ import {
   type Volume,
 } from '../spec/objects.js';
 import { VolumeError } from '../spec/volume-error.js';
-import { allContainers } from '../volume/pod-fields.js';
+import { allContainers } from '../plugins/pod-fields.js';
+import type { EventFacts } from './events.js';
 import type { Claims } from './claims.js';
 import {
   ObjectStore,
@@ -22,13 +23,14 @@ import {
   type ObjectOf,
   type ObjectReader,
 } from './object-store.js';
-import type { PluginRegistry } from './plugin-registry.js';
-import { checkDependencies, resolveVolume, type Work } from './resolve.js';
+import type { Kinds } from './plugin-registry.js';
+import type { PodWork } from './pod-work.js';
+import { checkDependencies, resolveVolume } from './resolve.js';
 
 interface WantedVolume {
   readonly owner: WantedPod;
   volume: Volume;
-  desired: DesiredVolume<Work> | undefined;
+  desired: DesiredVolume<PodWork> | undefined;
   /** The Secrets and ConfigMaps that it was last made from. */
   madeFrom: readonly KubeObject[];
   /** Why it was kept as it is, when it was last resolved. */
@@ -43,28 +45,20 @@ interface WantedPod {
 }
 
 interface Collaborators {
-  plugins: PluginRegistry;
+  kinds: Kinds;
   claims: Claims;
-  reconciler: Pick<
-    Reconciler<Work, unknown, unknown>,
-    'want' | 'reapply' | 'recheck' | 'remove' | 'hasBeenReady'
-  >;
-  emit(event: ReconcilerEvent): void;
+  consumers: Consumers<PodWork>;
+  emit(event: EventFacts): void;
 }
 
-const workOf = (desired: DesiredVolume<Work> | undefined): Work | undefined =>
+const workOf = (desired: DesiredVolume<PodWork> | undefined): PodWork | undefined =>
   desired?.resolution instanceof VolumeError ? undefined : desired?.resolution.work;
 
-function isSameWork(before: Work, after: Work): boolean {
-  const essence = ({ pod, plugin, ...rest }: Work) => [rest, plugin.name, pod.spec.securityContext];
-  return isDeepStrictEqual(essence(before), essence(after));
-}
-
 /** Deleting a directory raises no mount event, so a bind of one can go stale unseen. */
-const canGoStale = (work: Work | undefined): boolean =>
+const canGoStale = (work: PodWork | undefined): boolean =>
   Boolean(work?.subPaths.length || work?.source.persistentVolume?.spec.local);
 
-function subjectOf({ owner, volume }: WantedVolume): { pod: PodRef; volume: string } {
+function subjectOf({ owner, volume }: WantedVolume): { pod: ConsumerRef; volume: string } {
   const { uid, namespace, name } = owner.pod.metadata;
   return { pod: { uid, namespace, name }, volume: volume.name };
 }
@@ -99,7 +93,7 @@ export class DesiredState {
     return this.#pods.get(uid)?.pod;
   }
 
-  workOf(uid: string, volumeName: string): Work | undefined {
+  workOf(uid: string, volumeName: string): PodWork | undefined {
     return workOf(this.#volume(uid, volumeName)?.desired);
   }
 
@@ -108,10 +102,10 @@ export class DesiredState {
   }
 
   /** The volumes that have been ready, and that read any of these objects. */
-  readyReadersOf(keys: readonly string[]): { pod: PodRef; volume: string }[] {
+  readyReadersOf(keys: readonly string[]): { pod: ConsumerRef; volume: string }[] {
     return [...new Set(keys.flatMap((key) => [...this.#objects.readersOf(key)]))]
       .map(subjectOf)
-      .filter(({ pod, volume }) => this.#with.reconciler.hasBeenReady(pod.uid, volume));
+      .filter(({ pod, volume }) => this.#with.consumers.hasBeenReady(pod.uid, volume));
   }
 
   /** Has a pod's binds checked, or those of one container. The result tells when that is done. */
@@ -120,7 +114,7 @@ export class DesiredState {
       .filter(({ desired }) => canGoStale(workOf(desired)))
       .map(({ volume }) => volume.name)
       .filter((name) => container?.volumeMounts.some((mount) => mount.name === name) ?? true);
-    return this.#with.reconciler.recheck(uid, names, container?.name);
+    return this.#with.consumers.recheck(uid, names, container?.name);
   }
 
   /** Throws, having changed nothing, if the change would give two pods one directory. */
@@ -153,7 +147,7 @@ export class DesiredState {
     yield* this.refresh(keys, stale, new Set(touched));
     for (const object of applied) {
       if (object.kind !== 'Pod') continue;
-      this.#with.reconciler.reapply(object.metadata.uid);
+      this.#with.consumers.reapply(object.metadata.uid);
       this.recheck(object.metadata.uid);
       yield;
     }
@@ -174,7 +168,7 @@ export class DesiredState {
     for (const { pod, volumes } of touched) {
       const { name, namespace, uid } = pod.metadata;
       const desired = checkDependencies(volumes.flatMap((wanted) => wanted.desired ?? []));
-      this.#with.reconciler.want({ name, namespace, uid, volumes: desired });
+      this.#with.consumers.want({ name, namespace, uid, volumes: desired });
       yield;
     }
   }
@@ -198,7 +192,7 @@ export class DesiredState {
     if (after?.kind === 'Pod' && after.metadata.uid === uid) return undefined;
     for (const wanted of this.#pods.get(uid)?.volumes ?? []) this.#objects.forget(wanted);
     this.#pods.delete(uid);
-    return this.#with.reconciler.remove(uid);
+    return this.#with.consumers.remove(uid);
   }
 
   #adoptPod(pod: Pod, stale: Set<WantedVolume>): WantedPod {
@@ -236,7 +230,7 @@ export class DesiredState {
       const isAsked = (each: KubeObject) => each.kind === kind && each.metadata.name === name;
       const object = earlier.find(isAsked);
       const { uid } = wanted.owner.pod.metadata;
-      if (!object || !this.#with.reconciler.hasBeenReady(uid, wanted.volume.name)) return undefined;
+      if (!object || !this.#with.consumers.hasBeenReady(uid, wanted.volume.name)) return undefined;
       if (!wanted.madeFrom.some(isAsked)) {
         this.#reportKept(wanted, `${kind}NotFound`, `${kind} "${name}" not found`);
       }
@@ -261,19 +255,19 @@ export class DesiredState {
   /** Gives whether the reconciler has to hear of it. */
   #resolve(wanted: WantedVolume): boolean {
     const { pod } = wanted.owner;
-    const { plugins, claims, reconciler } = this.#with;
+    const { kinds, claims, consumers } = this.#with;
     const wasStale = wanted.stale !== undefined;
     wanted.stale = undefined;
     const objects = this.#readerFor(wanted);
-    const desired = resolveVolume(pod, wanted.volume, { plugins, claims, objects });
+    const desired = resolveVolume(pod, wanted.volume, { kinds, claims, objects });
     const [before, after] = [workOf(wanted.desired), workOf(desired)];
 
-    let isKept = before !== undefined && after !== undefined && isSameWork(before, after);
+    let isKept = before !== undefined && after !== undefined && before.isSameAs(after);
     const { name, resolution } = desired;
     if (
       before &&
       resolution instanceof VolumeError &&
-      reconciler.hasBeenReady(pod.metadata.uid, name) &&
+      consumers.hasBeenReady(pod.metadata.uid, name) &&
       // Otherwise it would count as ready, and a container would be given the wrong directory.
       isDeepStrictEqual(partsAskedOf(before.pod, name), partsAskedOf(pod, name))
     ) {

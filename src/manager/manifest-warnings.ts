@@ -4,7 +4,7 @@ import { PER_MOUNT } from '../mount/flags.js';
 import type { PersistentVolume, Pod, Volume } from '../spec/objects.js';
 import { OPTIONS_ANNOTATION } from '../spec/storage-schema.js';
 import { namedFiles } from '../spec/volume-schema.js';
-import type { VolumeSource } from '../volume/plugin.js';
+import type { VolumeSource } from '../plugins/kind.js';
 
 const GROUP_ANNOTATION = 'pv.beta.kubernetes.io/gid';
 /** Usual modes without their leading zero. Larger ones are refused. */

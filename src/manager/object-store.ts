@@ -1,5 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
 import { objectKey, refOf, type Kind, type KubeObject } from '../spec/objects.js';
+import { SetMap } from './set-map.js';
 
 export type ObjectOf<K extends Kind> = Extract<KubeObject, { kind: K }>;
 
@@ -19,7 +20,7 @@ export interface ObjectChange {
 /** The desired objects, and who has read which, so that a change reaches only its readers. */
 export class ObjectStore<Reader> {
   readonly #objects = new Map<string, KubeObject>();
-  readonly #readers = new Map<string, Set<Reader>>();
+  readonly #readers = new SetMap<Reader>();
   readonly #reads = new Map<Reader, string[]>();
 
   get all(): ReadonlyMap<string, KubeObject> {
@@ -42,14 +43,14 @@ export class ObjectStore<Reader> {
   }
 
   readersOf(key: string): Iterable<Reader> {
-    return this.#readers.get(key) ?? [];
+    return this.#readers.get(key);
   }
 
   /** What `reader` reads through the result replaces all that it has read before. */
   readAs(reader: Reader): ObjectReader {
     this.forget(reader);
     const dependOn = (key: string): void => {
-      this.#readers.set(key, (this.#readers.get(key) ?? new Set<Reader>()).add(reader));
+      this.#readers.add(key, reader);
       this.#reads.set(reader, (this.#reads.get(reader) ?? []).concat(key));
     };
     const get = <K extends Kind>(kind: K, name: string, namespace?: string) => {
@@ -61,11 +62,7 @@ export class ObjectStore<Reader> {
   }
 
   forget(reader: Reader): void {
-    for (const key of this.#reads.get(reader) ?? []) {
-      const readers = this.#readers.get(key);
-      readers?.delete(reader);
-      if (readers?.size === 0) this.#readers.delete(key);
-    }
+    for (const key of this.#reads.get(reader) ?? []) this.#readers.delete(key, reader);
     this.#reads.delete(reader);
   }
 }

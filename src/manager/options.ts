@@ -1,7 +1,8 @@
-import type { Logger } from 'pino';
 import { checkFlag, checkKeys, checkPath } from '../mount/arguments.js';
 import type { TokenProvider } from '../plugins/index.js';
-import type { VolumePlugin } from '../volume/plugin.js';
+import type { EventLogger } from './events.js';
+import { checkPlugins } from './plugin-registry.js';
+import type { VolumePlugin } from './plugin.js';
 
 export interface VolumeManagerOptions {
   /** Made if missing. It must be empty, or have been a mountwarden root before. */
@@ -9,7 +10,7 @@ export interface VolumeManagerOptions {
   /** Added to the built-in ones. A pod chooses one by `csi: { driver: NAME }`. */
   plugins?: readonly VolumePlugin[] | undefined;
   /** A pino logger. With none, the manager is silent. */
-  logger?: Pick<Logger, 'debug' | 'info' | 'warn'> | undefined;
+  logger?: EventLogger | undefined;
   /** How long a busy mount is retried before it is detached lazily: 5 s, or Infinity for never. */
   detachAfterMs?: number | undefined;
   /** A namespace file, such as /proc/1/ns/mnt. The root and all sources are resolved there. */
@@ -61,4 +62,5 @@ export function checkManagerOptions(options: VolumeManagerOptions): void {
   if (options.withoutTokens && serviceAccountToken) {
     throw new TypeError('give withoutTokens or serviceAccountToken, and not both');
   }
+  checkPlugins(options.plugins);
 }

@@ -1,5 +1,7 @@
 import { isPluginName } from '../spec/layout.js';
-import type { VolumePlugin, VolumeSource } from '../volume/plugin.js';
+import type { VolumeKind, VolumeSource } from '../plugins/kind.js';
+import { adapt, type PluginHost } from './plugin-adapter.js';
+import type { VolumePlugin } from './plugin.js';
 
 const CONTENTS: readonly unknown[] = ['disposable', 'secret', 'kept'];
 
@@ -18,41 +20,32 @@ function checkPlugin(plugin: VolumePlugin, index: number): void {
   if (typeof plugin.setUp !== 'function') refuse('.setUp must be a function');
 }
 
-export class PluginRegistry {
-  readonly #builtIn: readonly VolumePlugin[];
-  readonly #byName = new Map<string, VolumePlugin>();
+export function checkPlugins(plugins: readonly VolumePlugin[] = []): void {
+  if (!Array.isArray(plugins as unknown)) throw new TypeError('plugins must be an array');
+  plugins.forEach(checkPlugin);
+  const names = plugins.map(({ name }) => name);
+  const twice = names.find((name, index) => names.indexOf(name) !== index);
+  if (twice) throw new TypeError(`two plugins are named ${twice}`);
+}
 
-  constructor(builtIn: readonly VolumePlugin[], added: readonly VolumePlugin[] = []) {
-    if (!Array.isArray(added as unknown)) throw new TypeError('plugins must be an array');
-    added.forEach(checkPlugin);
+/** The kinds of volume that a pod can have: the built-in ones, and an embedder's. */
+export class Kinds {
+  readonly #builtIn: readonly VolumeKind[];
+  readonly #added: ReadonlyMap<string, VolumeKind>;
+
+  constructor(builtIn: readonly VolumeKind[], plugins: readonly VolumePlugin[], host: PluginHost) {
     this.#builtIn = builtIn;
-    for (const plugin of [...builtIn, ...added]) {
-      if (this.#byName.has(plugin.name))
-        throw new TypeError(`two plugins are named ${plugin.name}`);
-      this.#byName.set(plugin.name, plugin);
-    }
+    this.#added = new Map(plugins.map((plugin) => [plugin.name, adapt(plugin, host)]));
   }
 
-  /** Undefined for an orphan's plugin that we no longer have. */
-  named(name: string): VolumePlugin | undefined {
-    return this.#byName.get(name);
+  get all(): VolumeKind[] {
+    return [...this.#builtIn, ...this.#added.values()];
   }
 
-  /** The names of the plugins that may have staged a device. */
-  get withDevices(): string[] {
-    return [...this.#byName.values()]
-      .filter((plugin) => 'device' in plugin)
-      .map(({ name }) => name);
-  }
-
-  isBuiltIn(plugin: VolumePlugin): boolean {
-    return this.#builtIn.includes(plugin);
-  }
-
-  /** The plugins to offer a source to, in order. */
-  candidatesFor(source: VolumeSource): readonly VolumePlugin[] {
+  /** Those to offer a source to, in order. */
+  candidatesFor(source: VolumeSource): readonly VolumeKind[] {
     const driver = (source.csi ?? source.persistentVolume?.spec.csi)?.driver;
-    const chosen = driver === undefined ? undefined : this.#byName.get(driver);
-    return chosen && !this.isBuiltIn(chosen) ? [chosen] : this.#builtIn;
+    const chosen = driver === undefined ? undefined : this.#added.get(driver);
+    return chosen ? [chosen] : this.#builtIn;
   }
 }

@@ -1,12 +1,15 @@
 import { hasCode } from '../mount/errors.js';
 import type { WaitOptions } from '../mount/namespace.js';
-import type { PodRef } from '../reconciler/ports.js';
+import type { Consumers } from '../reconciler/consumers.js';
+import type { Progress } from '../reconciler/consumer-state.js';
+import type { ConsumerRef } from '../reconciler/ports.js';
 import type { Reconciler } from '../reconciler/reconciler.js';
 import { DEFAULT_NAMESPACE, objectKey, type Container, type Pod } from '../spec/objects.js';
 import { derivePodUid } from '../spec/pod-schema.js';
-import { allContainers } from '../volume/pod-fields.js';
+import { allContainers } from '../plugins/pod-fields.js';
 import type { ChangeQueue } from './change-queue.js';
 import type { DesiredState } from './desired-state.js';
+import { SetMap } from './set-map.js';
 import { describeWaits } from './status.js';
 import { WaitError, Waiters } from './waiters.js';
 
@@ -28,40 +31,48 @@ function containerOf(pod: Pod, name: string): Container {
 
 /** Finds the node's pods by name, and waits on them. A wait sees every change asked for before it. */
 export class PodTracker {
-  readonly #reconciler: Reconciler<unknown, unknown, unknown>;
+  readonly #reconciler: Reconciler<unknown, unknown>;
+  readonly #consumers: Consumers<unknown>;
   readonly #desired: DesiredState;
   readonly #changes: ChangeQueue;
   readonly #waiters = new Waiters();
   /** A pod that is being replaced shares its name with its successor. */
-  readonly #uidsByName = new Map<string, Set<string>>();
+  readonly #uidsByName = new SetMap();
   readonly #namesByUid = new Map<string, string>();
   readonly #onRemoved = new Map<string, Set<() => void>>();
 
   constructor(
-    reconciler: Reconciler<unknown, unknown, unknown>,
+    reconciler: Reconciler<unknown, unknown>,
+    consumers: Consumers<unknown>,
     desired: DesiredState,
     changes: ChangeQueue,
   ) {
-    this.#changes = changes;
     this.#reconciler = reconciler;
+    this.#consumers = consumers;
     this.#desired = desired;
+    this.#changes = changes;
+  }
+
+  /** A pod is not done with until its device is released. */
+  get progress(): Progress {
+    return this.#reconciler.isReleasingDevice ? 'working' : this.#consumers.progress;
   }
 
   /** The pods on the node that have this name, wanted or not. */
   uidsOf(pod: PodName): string[] {
-    const named = [...(this.#uidsByName.get(keyOf(pod)) ?? [])];
+    const named = [...this.#uidsByName.get(keyOf(pod))];
     // One with no record has no name, but the uid that its name would give tells it.
     const derived = derivePodUid(pod.namespace || DEFAULT_NAMESPACE, pod.name);
     return this.#namesByUid.get(derived) === keyOf({ name: '' }) ? [...named, derived] : named;
   }
 
-  onChange(pod?: PodRef): void {
+  onChange(pod?: ConsumerRef): void {
     this.#waiters.notify(EVERYTHING);
     if (!pod) return;
     const { uid } = pod;
     const key = keyOf(pod);
     const known = this.#namesByUid.get(uid);
-    const now = this.#reconciler.has(uid) ? key : undefined;
+    const now = this.#consumers.has(uid) ? key : undefined;
     if (known !== now) this.#rename(uid, known, now);
     this.#waiters.notify(key);
     this.#waiters.notify(uid);
@@ -83,7 +94,7 @@ export class PodTracker {
     } catch (error) {
       // A ready pod passes a wait however short, even while its source is slow to answer.
       const uid = hasCode(error, 'ETIMEDOUT') ? this.#wanted(pod)?.metadata.uid : undefined;
-      if (uid !== undefined && this.#reconciler.phaseOf(uid) === 'ready') return uid;
+      if (uid !== undefined && this.#consumers.phaseOf(uid) === 'ready') return uid;
       throw error;
     }
   }
@@ -105,7 +116,7 @@ export class PodTracker {
   async waitUntilGone(pod: PodName, options: WaitOptions): Promise<void> {
     if (this.#changes.pending) await this.#changes.pending;
     const present = this.uidsOf(pod);
-    const terminating = present.filter((uid) => this.#reconciler.phaseOf(uid) === 'terminating');
+    const terminating = present.filter((uid) => this.#consumers.phaseOf(uid) === 'terminating');
     const left = new Set(terminating.length > 0 ? terminating : present);
     const callbacks = [...left].map((uid) => [uid, () => void left.delete(uid)] as const);
     for (const [uid, callback] of callbacks) {
@@ -125,17 +136,18 @@ export class PodTracker {
     const describe = (): string => {
       const devices = this.#reconciler.devices().filter(({ phase }) => phase === 'releasing');
       const lines = [
-        ...this.#reconciler.unsettledPods().flatMap(describeWaits),
+        ...this.#consumers.unsettled().flatMap(describeWaits),
         ...devices.map(({ id, message = 'it is being released' }) => `device ${id}: ${message}`),
       ];
       const more = lines.length > WAITS_SHOWN ? [`and ${lines.length - WAITS_SHOWN} more`] : [];
       return [...lines.slice(0, WAITS_SHOWN), ...more].join('; ');
     };
     const check = () => {
-      const { progress, hasFailedPod } = this.#reconciler;
+      const { progress } = this;
       if (progress === 'done' || (progress === 'blocked' && orBlocked))
         return { result: undefined };
-      if (progress === 'blocked' && hasFailedPod) throw new WaitError('PodFailed', describe());
+      if (progress === 'blocked' && this.#consumers.hasFailed)
+        throw new WaitError('PodFailed', describe());
       return undefined;
     };
     return this.#waiters.wait([EVERYTHING], check, options, describe);
@@ -166,7 +178,7 @@ export class PodTracker {
       }
       hasBeenWanted = true;
       const { uid } = wanted.metadata;
-      const phase = this.#reconciler.phaseOf(uid);
+      const phase = this.#consumers.phaseOf(uid);
       if (phase === 'failed') throw new WaitError('PodFailed', this.#describe([uid]));
       return isDone(wanted, phase === 'ready') ? { result: uid } : undefined;
     };
@@ -178,19 +190,18 @@ export class PodTracker {
 
   #describe(uids: string[]): string {
     return uids
-      .flatMap((uid) => this.#reconciler.stateOf(uid) ?? [])
+      .flatMap((uid) => this.#consumers.stateOf(uid) ?? [])
       .flatMap(describeWaits)
       .join('; ');
   }
 
   #rename(uid: string, from: string | undefined, to: string | undefined): void {
     if (from !== undefined) {
-      const uids = this.#uidsByName.get(from);
-      if (uids?.delete(uid) && uids.size === 0) this.#uidsByName.delete(from);
+      this.#uidsByName.delete(from, uid);
       this.#namesByUid.delete(uid);
     }
     if (to === undefined) return;
-    this.#uidsByName.set(to, (this.#uidsByName.get(to) ?? new Set<string>()).add(uid));
+    this.#uidsByName.add(to, uid);
     this.#namesByUid.set(uid, to);
   }
 }

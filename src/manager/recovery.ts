@@ -1,7 +1,8 @@
+import { mapLimited } from '../base/collections.js';
 import { ignoring } from '../mount/errors.js';
 import type { Place } from '../mount/place.js';
 import { list, readFile, tolerating } from '../mount/steps.js';
-import type { DeviceRef, FoundPod } from '../reconciler/ports.js';
+import type { DeviceRef, FoundConsumer } from '../reconciler/ports.js';
 import * as layout from '../spec/layout.js';
 import { POD_RECORD_FORMAT, type PodRecord } from '../store/pod-record.js';
 import { DamagedRecordError, decodeRecord } from '../store/record.js';
@@ -15,7 +16,11 @@ interface Recovery {
   onDamagedRecord(error: DamagedRecordError): void;
 }
 
-async function findPod(pod: Place, recovery: Recovery): Promise<FoundPod> {
+async function findConsumer(
+  consumer: Place,
+  uid: string,
+  recovery: Recovery,
+): Promise<FoundConsumer> {
   const read = (name: string) =>
     tolerating(
       readFile(name, MAX_RECORD_BYTES),
@@ -27,33 +32,35 @@ async function findPod(pod: Place, recovery: Recovery): Promise<FoundPod> {
       'EIO',
     );
   const [live, deleted] =
-    (await pod
+    (await consumer
       .run([read(layout.POD_RECORD), read(layout.DELETED_POD_RECORD)])
       .catch(ignoring('ENOENT', 'ENOTDIR', 'ELOOP', 'EXDEV'))) ?? [];
   const bytes = deleted?.length ? deleted : live;
   let record: PodRecord | undefined;
   try {
-    if (bytes) record = decodeRecord(POD_RECORD_FORMAT, bytes, pod.child(layout.POD_RECORD).path);
+    if (bytes)
+      record = decodeRecord(POD_RECORD_FORMAT, bytes, consumer.child(layout.POD_RECORD).path);
   } catch (error) {
     if (!(error instanceof DamagedRecordError)) throw error;
     recovery.onDamagedRecord(error);
   }
-  const volumes = (await listVolumes(pod)).map((location) => ({
-    device: recovery.deviceAt(pod.child(layout.volumePath(location))),
+  const volumes = (await listVolumes(consumer)).map((location) => ({
+    device: recovery.deviceAt(consumer.child(layout.volumePath(location))),
     ...location,
   }));
-  return { uid: pod.name, record, isDeleted: Boolean(deleted), volumes };
+  return { uid, record, isDeleted: Boolean(deleted), volumes };
 }
 
 /** Rebuilds actual state from the directories. It enters no volume, so no mount can hang it. */
-export async function findPods(root: Place, recovery: Recovery): Promise<FoundPod[]> {
-  const pods = root.child(layout.PODS);
-  const [uids] = await pods.run([list()]);
-  const found: FoundPod[] = [];
-  const unread = uids.toSorted().values();
-  const readOn = async (): Promise<void> => {
-    for (const uid of unread) found.push(await findPod(pods.child(uid), recovery));
-  };
-  await Promise.all(Array.from({ length: AT_ONCE }, readOn));
-  return found;
+export async function findConsumers(
+  root: Place,
+  owner: layout.OwnerName,
+  recovery: Recovery,
+): Promise<FoundConsumer[]> {
+  const { directory, prefix } = layout.consumersOf(owner);
+  const home = root.child(directory);
+  const [names] = await home.run([list()]);
+  return mapLimited(names.filter((name) => name.startsWith(prefix)).toSorted(), AT_ONCE, (name) =>
+    findConsumer(home.child(name), name.slice(prefix.length), recovery),
+  );
 }

@@ -2,51 +2,24 @@
 import { hash } from 'node:crypto';
 import { posix } from 'node:path';
 import { messageOf } from '../mount/errors.js';
-import { MS } from '../mount/flags.js';
-import { parseOptions } from '../mount/options.js';
 import type { DesiredVolume } from '../reconciler/ports.js';
 import type { VolumeLocation } from '../spec/layout.js';
 import type { Pod, Volume } from '../spec/objects.js';
 import { failure, VolumeError } from '../spec/volume-error.js';
-import type { Lookup, VolumePlugin, VolumeSource } from '../volume/plugin.js';
+import type { Lookup, VolumeSource } from '../plugins/kind.js';
 import type { SubPath } from '../volume/sub-paths.js';
 import type { Claims } from './claims.js';
 import { subPathsOf } from './container-mounts.js';
 import type { ObjectReader } from './object-store.js';
-import type { PluginRegistry } from './plugin-registry.js';
+import type { Kinds } from './plugin-registry.js';
+import { PodWork } from './pod-work.js';
 
-/** All that one volume's setup needs. */
-export interface Work {
-  /** Kept current, though a change to it alone is no reason to run the setup again. */
-  pod: Pod;
-  readonly plugin: VolumePlugin;
-  readonly spec: unknown;
-  readonly source: VolumeSource;
-  readonly location: VolumeLocation;
-  readonly readOnly: boolean;
-  readonly subPaths: readonly SubPath[];
-}
+const NONE: readonly never[] = [];
 
 export interface Resolution {
-  plugins: PluginRegistry;
+  kinds: Kinds;
   claims: Claims;
   objects: ObjectReader;
-}
-
-/** Each entry by itself: a later `rw` must not permit a format that an `ro` forbids. */
-const asksForReadOnly = (entry: string): boolean => (parseOptions([entry]).set & MS.RDONLY) !== 0;
-
-function isReadOnly(source: VolumeSource): boolean {
-  const persistent = source.persistentVolume?.spec;
-  const flagged = [source, persistent].flatMap((each) => [
-    each?.csi,
-    each?.awsElasticBlockStore,
-    each?.cinder,
-  ]);
-  return (
-    [source.persistentVolumeClaim, ...flagged].some((each) => each?.readOnly) ||
-    (persistent?.mountOptions.some(asksForReadOnly) ?? false)
-  );
 }
 
 /** As with the kubelet, a claim's directory is named after its PersistentVolume, if that is free. */
@@ -82,6 +55,12 @@ function wholeSource({ persistentVolume, ...inline }: VolumeSource): string {
   return JSON.stringify([inline, csi, hostPath, local, awsElasticBlockStore, cinder], inOrder);
 }
 
+/** Part of the stored format. Hashed, since volumeAttributes may hold a password. */
+function identityOf(parts: readonly string[]): string {
+  // Through a Buffer, since a slice of a string keeps the whole of it alive.
+  return Buffer.from(hash('sha256', parts.join('\0'), 'base64url')).toString('latin1', 0, 22);
+}
+
 function checkUse(pod: Pod, name: string, isRaw: boolean): void {
   const { containers, initContainers, ephemeralContainers } = pod.spec;
   for (const container of [...containers, ...initContainers, ...ephemeralContainers]) {
@@ -105,7 +84,7 @@ export function resolveVolume(
   pod: Pod,
   volume: Volume,
   resolution: Resolution,
-): DesiredVolume<Work> {
+): DesiredVolume<PodWork> {
   const { name } = volume;
   const { objects } = resolution;
   const lookup: Lookup = {
@@ -120,22 +99,21 @@ export function resolveVolume(
       : volume;
     const isRaw = source.persistentVolume?.spec.volumeMode === 'Block';
     checkUse(pod, name, isRaw);
-    for (const plugin of resolution.plugins.candidatesFor(source)) {
+    for (const kind of resolution.kinds.candidatesFor(source)) {
       location = {
-        plugin: plugin.name,
+        plugin: kind.name,
         directory: directoryOf(pod, source),
         ...(isRaw && { isRaw }),
       };
-      const spec = plugin.resolve(source, pod, lookup);
+      const spec = kind.resolve(source, pod, lookup);
       if (spec === undefined) continue;
-      const dependsOn = plugin.dependsOn?.(spec) ?? [];
-      const made = [plugin.identity?.(spec) ?? wholeSource(source), ...dependsOn].join('\0');
+      const dependsOn = kind.dependsOn?.(spec) ?? NONE;
+      const identity = identityOf([kind.identity?.(spec) ?? wholeSource(source), ...dependsOn]);
       const subPaths = subPathsOf(pod, name, lookup);
       subPaths.forEach(checkLength);
-      const work = { pod, plugin, spec, source, location, subPaths, readOnly: isReadOnly(source) };
-      // Hashed, since volumeAttributes may hold a password and the identity is stored.
-      const identity = hash('sha256', made, 'base64url').slice(0, 22);
-      return { name, resolution: { identity, dependsOn, work, ...location } };
+      const parts = subPaths.length > 0 ? subPaths : NONE;
+      const work = new PodWork(pod, source, kind, spec, location, parts);
+      return { name, resolution: { identity, dependsOn, work, location } };
     }
     return { name, resolution: unsupported(source) };
   } catch (error) {
@@ -147,7 +125,9 @@ export function resolveVolume(
 }
 
 /** Fails each volume that depends on one that the pod lacks, or on itself. */
-export function checkDependencies(volumes: readonly DesiredVolume<Work>[]): DesiredVolume<Work>[] {
+export function checkDependencies(
+  volumes: readonly DesiredVolume<PodWork>[],
+): DesiredVolume<PodWork>[] {
   const dependenciesOf = (name: string): readonly string[] | undefined => {
     const resolution = volumes.find((volume) => volume.name === name)?.resolution;
     return resolution && (resolution instanceof VolumeError ? [] : resolution.dependsOn);
@@ -161,7 +141,11 @@ export function checkDependencies(volumes: readonly DesiredVolume<Work>[]): Desi
       if (!next) {
         const why =
           each === name ? 'it depends on itself' : `it depends on ${each}, which the pod lacks`;
-        return { name, location: resolution, resolution: failure('InvalidDependency', why) };
+        return {
+          name,
+          location: resolution.location,
+          resolution: failure('InvalidDependency', why),
+        };
       }
       for (const further of next) needed.add(further);
     }

@@ -1,19 +1,29 @@
-const NONE: ReadonlySet<string> = new Set();
+const NONE: ReadonlySet<never> = new Set();
 
-/** A set of names for each key. A key whose set is empty takes no memory. */
-export class SetMap {
-  readonly #sets = new Map<string, Set<string>>();
+/** A set for each key. Most have one member, which is kept without a Set's 200 bytes. */
+export class SetMap<Member = string> {
+  readonly #single = new Map<string, Member>();
+  readonly #several = new Map<string, Set<Member>>();
 
-  get(key: string): ReadonlySet<string> {
-    return this.#sets.get(key) ?? NONE;
+  get(key: string): ReadonlySet<Member> {
+    const only = this.#single.get(key);
+    return only === undefined ? (this.#several.get(key) ?? NONE) : new Set([only]);
   }
 
-  add(key: string, name: string): void {
-    this.#sets.set(key, (this.#sets.get(key) ?? new Set<string>()).add(name));
+  add(key: string, member: Member): void {
+    if (this.#several.get(key)?.add(member)) return;
+    const first = this.#single.get(key) ?? member;
+    if (first === member) {
+      this.#single.set(key, member);
+    } else {
+      this.#single.delete(key);
+      this.#several.set(key, new Set([first, member]));
+    }
   }
 
-  delete(key: string, name: string): void {
-    const names = this.#sets.get(key);
-    if (names?.delete(name) && names.size === 0) this.#sets.delete(key);
+  delete(key: string, member: Member): void {
+    if (this.#single.get(key) === member) this.#single.delete(key);
+    const members = this.#several.get(key);
+    if (members?.delete(member) && members.size === 0) this.#several.delete(key);
   }
 }

@@ -1,12 +1,12 @@
-import type { Holder } from '../mount/holders.js';
+import type { Holder } from '../base/holder.js';
 import { join } from '../mount/paths.js';
 import type { DevicePhase, DeviceState } from '../reconciler/device-key.js';
-import type { Phase, PodState } from '../reconciler/pod-state.js';
-import type { ReconcilerEvent, Staleness } from '../reconciler/ports.js';
+import type { Phase, ConsumerState } from '../reconciler/consumer-state.js';
+import type { Staleness } from '../reconciler/ports.js';
 import * as layout from '../spec/layout.js';
+import type { Staged } from '../volume/driver.js';
 import { containersOf, type ContainerStatus } from './container-mounts.js';
 import type { DesiredState } from './desired-state.js';
-import type { StagedDevice } from './devices.js';
 import { WaitError } from './waiters.js';
 
 /** Why something is not done yet. */
@@ -59,13 +59,8 @@ export interface Status {
   devices: DeviceStatus[];
 }
 
-export interface VolumeEvent extends ReconcilerEvent {
-  /** ISO 8601. */
-  time: string;
-}
-
 export function podStatusOf(
-  state: PodState,
+  state: ConsumerState,
   rootPath: string,
   desired: DesiredState,
   hasRecursiveReadOnly: boolean,
@@ -92,7 +87,7 @@ export function podStatusOf(
     const isManaged = Boolean(
       source.secret ?? source.configMap ?? source.downwardAPI ?? source.projected,
     );
-    const subPathDirectory = inPod(layout.subPathsOf(location.directory));
+    const subPathDirectory = inPod(layout.subPathDirectoryOf(location.directory));
     return { path, readOnly: work.readOnly || isManaged, subPathDirectory };
   };
   return {
@@ -108,13 +103,14 @@ export function containerNamed(pod: PodStatus | undefined, name: string): Contai
   return container;
 }
 
-export function deviceStatusOf({ staged, ...state }: DeviceState<StagedDevice>): DeviceStatus {
-  const { path, devicePath } = staged ?? {};
-  return { ...state, ...(path && { path }), ...(devicePath && { devicePath }) };
+export function deviceStatusOf({ staged, users, ...state }: DeviceState<Staged>): DeviceStatus {
+  const { source, isRaw, devicePath } = staged ?? {};
+  const path = isRaw ? undefined : source?.path;
+  return { ...state, pods: users, ...(path && { path }), ...(devicePath && { devicePath }) };
 }
 
 /** One line for each thing that a pod still waits for. */
-export function describeWaits(pod: PodState | PodStatus): string[] {
+export function describeWaits(pod: ConsumerState | PodStatus): string[] {
   const label = pod.name ? `${pod.namespace}/${pod.name}` : pod.uid;
   const waiting = [pod, ...pod.volumes].filter(({ reason }) => reason !== undefined);
   if (waiting.length === 0) return [`pod ${label} is ${pod.phase}`];

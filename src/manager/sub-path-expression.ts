@@ -1,10 +1,10 @@
 /** subPathExpr, expanded from a container's environment. Only the variables it uses are read. */
-import { subPathFault } from '../spec/names.js';
+import { subPathFault } from '../base/path-faults.js';
 import type { Container, EnvVarSource, Pod } from '../spec/objects.js';
 import { VolumeError } from '../spec/volume-error.js';
-import { dataOf, valueOf } from '../volume/object-data.js';
-import type { Lookup } from '../volume/plugin.js';
-import { fieldOf, resourceOf } from '../volume/pod-fields.js';
+import { dataOf, valueOf } from '../plugins/object-data.js';
+import type { Lookup } from '../plugins/kind.js';
+import { fieldOf, resourceOf } from '../plugins/pod-fields.js';
 
 /** Too long for any path. Cutting there stops variables that double one another. */
 const MAX_LENGTH = 4097;

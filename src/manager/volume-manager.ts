@@ -9,7 +9,8 @@ import { Engine } from './engine.js';
 import type { Keep } from './keep.js';
 import type { VolumeManagerOptions } from './options.js';
 import type { PodName } from './pod-tracker.js';
-import { containerNamed, type PodStatus, type Status, type VolumeEvent } from './status.js';
+import type { VolumeEvent } from './events.js';
+import { containerNamed, type PodStatus, type Status } from './status.js';
 import { WaitError } from './waiters.js';
 
 /** Kubernetes objects as plain data: one, a List, or an array of them. */
@@ -45,7 +46,7 @@ export class VolumeManager extends EventEmitter<{ event: [VolumeEvent] }> {
   private constructor(engine: Engine) {
     super();
     this.#engine = engine;
-    engine.subscribe((event) => this.emit('event', event));
+    engine.events.subscribe((event) => this.emit('event', event));
   }
 
   /** The root, with its symlinks resolved. */
@@ -131,7 +132,7 @@ export class VolumeManager extends EventEmitter<{ event: [VolumeEvent] }> {
   *#validate(input: Objects): Sliced<KubeObject[]> {
     const { objects, skipped } = yield* validatingObjects(asOfNow(input));
     for (const message of skipped)
-      this.#engine.emit({ type: 'Normal', reason: 'Skipped', message });
+      this.#engine.events.emit({ type: 'Normal', reason: 'Skipped', message });
     return objects;
   }
 }

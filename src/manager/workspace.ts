@@ -1,16 +1,24 @@
-import type { Mounter } from '../mount/mounter.js';
 import type { Place } from '../mount/place.js';
 import type { OperationContext } from '../reconciler/ports.js';
 import { PLUGINS, QUARANTINE } from '../spec/layout.js';
 import type { TeardownPolicy } from '../teardown/site.js';
+import type { Driver } from '../volume/driver.js';
 import type { DriftWatch } from './drift.js';
-import type { PluginRegistry } from './plugin-registry.js';
 
-/** What every operation of one manager shares. */
+export type OperationName = 'setUp' | 'tearDown' | 'stage' | 'unstage';
+
+/** Runs around each operation, to time it. */
+export type Around = <Result>(
+  operation: OperationName,
+  driver: string,
+  run: () => Promise<Result>,
+) => Promise<Result>;
+
+/** What every operation under one root shares. */
 export interface Workspace {
   root: Place;
-  mounter: Mounter;
-  plugins: PluginRegistry;
+  drivers: ReadonlyMap<string, Driver>;
+  around: Around;
   drift: DriftWatch;
   /** The mode of the directories that lead to volumes. */
   parentMode: number;

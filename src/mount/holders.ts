@@ -9,7 +9,7 @@ import { resolveLeniently } from './queries.js';
 import { open, readFile, tolerating } from './steps.js';
 import type { MountEntry } from './table/entry.js';
 
-export { describeHolders, type Hold, type Holder, type HolderReport } from './holders/holder.js';
+export { describeHolders, type HolderReport } from './holders/holder.js';
 
 async function report(namespace: Namespace, scan: Scan, found: Finding[]): Promise<HolderReport> {
   return { holders: await identify(namespace, found), complete: scan.complete };

@@ -1,5 +1,4 @@
 import { statSync } from 'node:fs';
-import { syscallDriver, type MountDriver } from './driver.js';
 import { addon, type Pool } from './native/addon.js';
 import { createPool, dispatch, dispatchSync, type RunOptions } from './native/dispatch.js';
 import type { Results, Step } from './native/step.js';
@@ -19,17 +18,15 @@ export class Namespace {
 
   readonly isOwn: boolean;
   readonly index: MountIndex;
-  readonly driver: MountDriver;
   readonly #pool: Pool;
   #users = 1;
   #inode = 0;
 
-  /** Prefer `acquire`, which shares. This is for running on another driver. */
-  constructor(path: string | null, driver = syscallDriver) {
+  /** Prefer `acquire`, which shares. */
+  constructor(path: string | null) {
     this.isOwn = path === null;
     this.#pool = createPool(path, MAX_THREADS);
     this.index = new MountIndex(this.#pool);
-    this.driver = driver;
   }
 
   static get own(): Namespace {

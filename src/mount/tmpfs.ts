@@ -1,4 +1,5 @@
 import { hasCode } from './errors.js';
+import { mountOn } from './filesystem.js';
 import { isWithheld } from './handle.js';
 import type { Place } from './place.js';
 
@@ -7,7 +8,7 @@ let allowsNoswap = true;
 /** Mounts a tmpfs that stays out of swap where the kernel allows that, and gives the mount's id. */
 export async function mountTmpfs(place: Place, source: string, options: string[]): Promise<number> {
   const mount = (...more: string[]): Promise<number> =>
-    place.namespace.driver.mount(place, { source, type: 'tmpfs', options: [...options, ...more] });
+    mountOn(place, { source, type: 'tmpfs', options: [...options, ...more] });
   if (!allowsNoswap || isWithheld('noswap')) return mount();
   try {
     return await mount('noswap');

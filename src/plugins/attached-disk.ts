@@ -2,8 +2,9 @@
 import { locateDisk, type DiskIdentity } from '../block/discovery.js';
 import type { Pod, StringMap } from '../spec/objects.js';
 import { failure, type VolumeError } from '../spec/volume-error.js';
-import { setUpDeviceVolume } from '../volume/bind-device.js';
-import type { VolumePlugin, VolumeSource } from '../volume/plugin.js';
+import { setUpDeviceVolume } from './bind-device.js';
+import { diskOptionsOf, diskStaging, type DiskOptions } from './disk-stager.js';
+import type { VolumeKind, VolumeSource } from './kind.js';
 
 export interface DiskSpec {
   /** In its one canonical spelling. */
@@ -31,23 +32,26 @@ export function csiVolumeOf(
   throw invalidDisk(`an inline volume of ${driver} needs volumeAttributes.volumeHandle`);
 }
 
-export function attachedDiskPlugin(
+export function attachedDiskKind(
   name: string,
   resolve: (source: VolumeSource, pod: Pod) => DiskSpec | undefined,
   identify: (spec: DiskSpec) => DiskIdentity,
   optionsOf?: (attributes: StringMap, fsType: string) => string[],
-): VolumePlugin<DiskSpec> {
+): VolumeKind<DiskSpec & { options: DiskOptions }> {
   return {
     name,
     contents: 'kept',
-    resolve,
-    identity: ({ id, partition = 0 }) => `${id}/${partition}`,
-    device(spec, { site }) {
-      const locate = locateDisk(identify(spec));
-      const find = async (): Promise<string> => (await locate(site.place.namespace)).path;
-      const mkfsOptions = (fsType: string) => optionsOf?.(spec.attributes ?? {}, fsType) ?? [];
-      return { id: spec.id, fsType: spec.fsType, find, locate, mkfsOptions };
+    resolve(source, pod) {
+      const disk = resolve(source, pod);
+      return disk && { ...disk, options: diskOptionsOf(source, pod) };
     },
-    setUp: (_spec, context) => setUpDeviceVolume(context),
+    identity: ({ id, partition = 0 }) => `${id}/${partition}`,
+    staging: diskStaging((spec) => ({
+      id: spec.id,
+      fsType: spec.fsType,
+      locate: locateDisk(identify(spec)),
+      mkfsOptions: (fsType) => optionsOf?.(spec.attributes ?? {}, fsType) ?? [],
+    })),
+    setUp: (_spec, setup, staged) => setUpDeviceVolume(setup, staged),
   };
 }

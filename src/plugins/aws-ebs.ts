@@ -1,8 +1,8 @@
 import type { DiskIdentity } from '../block/discovery.js';
 import type { Pod } from '../spec/objects.js';
-import { annotationList } from '../volume/annotations.js';
-import type { VolumeSource } from '../volume/plugin.js';
-import { attachedDiskPlugin, csiVolumeOf, invalidDisk, type DiskSpec } from './attached-disk.js';
+import { annotationList } from './annotations.js';
+import type { VolumeSource } from './kind.js';
+import { attachedDiskKind, csiVolumeOf, invalidDisk, type DiskSpec } from './attached-disk.js';
 import { ebsMkfsOptions } from './ebs-format.js';
 
 const CSI_DRIVER = 'ebs.csi.aws.com';
@@ -59,9 +59,4 @@ function identify({ id, partition, deviceName }: DiskSpec): DiskIdentity {
   };
 }
 
-export const awsEbs = attachedDiskPlugin(
-  'kubernetes.io/aws-ebs',
-  resolve,
-  identify,
-  ebsMkfsOptions,
-);
+export const awsEbs = attachedDiskKind('kubernetes.io/aws-ebs', resolve, identify, ebsMkfsOptions);

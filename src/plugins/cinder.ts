@@ -1,6 +1,6 @@
 import type { DiskIdentity } from '../block/discovery.js';
-import type { VolumeSource } from '../volume/plugin.js';
-import { attachedDiskPlugin, csiVolumeOf, invalidDisk, type DiskSpec } from './attached-disk.js';
+import type { VolumeSource } from './kind.js';
+import { attachedDiskKind, csiVolumeOf, invalidDisk, type DiskSpec } from './attached-disk.js';
 
 const CSI_DRIVER = 'cinder.csi.openstack.org';
 
@@ -33,4 +33,4 @@ function identify({ id }: DiskSpec): DiskIdentity {
   };
 }
 
-export const cinder = attachedDiskPlugin('kubernetes.io/cinder', resolve, identify);
+export const cinder = attachedDiskKind('kubernetes.io/cinder', resolve, identify);

@@ -1,7 +1,8 @@
-import type { VolumeFile, VolumePlugin } from '../volume/plugin.js';
+import type { VolumeFile } from '../volume/payload.js';
+import type { VolumeKind } from './kind.js';
 import { filesOfFields, writtenInPlace } from './files.js';
 
-export const downwardApi: VolumePlugin<readonly VolumeFile[]> = {
+export const downwardApi: VolumeKind<readonly VolumeFile[]> = {
   ...writtenInPlace,
   name: 'kubernetes.io/downward-api',
   contents: 'secret',

@@ -6,8 +6,8 @@ import { waiting } from '../spec/volume-error.js';
 import { ensureTmpfs, refuseIfLost } from '../volume/ensure-mount.js';
 import { readFsGroupRecord } from '../volume/fs-group-record.js';
 import { applyFsGroup, fsGroupOf, isFsGroupSettled } from '../volume/fs-group.js';
-import type { VolumePlugin } from '../volume/plugin.js';
-import { contentsOf, type VolumeSite } from '../volume/volume-site.js';
+import type { VolumeKind } from './kind.js';
+import { rootOf, type VolumeSetup } from '../volume/setup.js';
 
 const MACHINE_MEMORY = totalmem();
 
@@ -33,17 +33,17 @@ function memoryLimitOf({ spec }: Pod): number {
 
 /** Gives whether it was there already. */
 async function setUpInMemory(
-  site: VolumeSite,
+  setup: VolumeSetup,
   { sizeLimit: sizeBytes, mode }: EmptyDirSource,
 ): Promise<boolean> {
-  refuseIfLost(site);
-  const wasThere = site.top.isMountPoint;
+  refuseIfLost(setup);
+  const wasThere = setup.top.isMountPoint;
   try {
-    await ensureTmpfs(site, { sizeBytes }, mode);
+    await ensureTmpfs(setup, { sizeBytes }, mode);
     return wasThere;
   } catch (error) {
-    if (!hasCode(error, 'EINVAL') || !site.top.isMountPoint) throw error;
-    const [{ usedBytes }] = await contentsOf(site).run([usage]);
+    if (!hasCode(error, 'EINVAL') || !setup.top.isMountPoint) throw error;
+    const [{ usedBytes }] = await rootOf(setup).run([usage]);
     if (sizeBytes === undefined || usedBytes <= sizeBytes) throw error;
     const message = `its files take ${usedBytes} bytes, so it can't shrink to ${sizeBytes} bytes yet`;
     throw waiting('SizeLimitTooSmall', message);
@@ -52,45 +52,45 @@ async function setUpInMemory(
 
 /** Gives whether it was there already. Its mode is then the pod's to choose. */
 async function setUpOnDisk(
-  site: VolumeSite,
+  setup: VolumeSetup,
   { sizeLimit, mode = 0o777 }: EmptyDirSource,
 ): Promise<boolean> {
-  const [names, found] = await site.place.run([list('', 1), stat()]);
+  const [names, found] = await setup.place.run([list('', 1), stat()]);
   // A directory is made 0700, and then given the mode of its parents.
   const isAsMade =
-    found.uid === process.geteuid?.() && [0o700, site.parentMode].includes(found.mode & 0o7777);
+    found.uid === process.geteuid?.() && [0o700, setup.parentMode].includes(found.mode & 0o7777);
   const isNew = names.length === 0 && isAsMade;
-  if (isNew) await site.place.run([change({ mode })]);
-  if (sizeLimit !== undefined && !site.isRepair) {
-    site.notify({
+  if (isNew) await setup.place.run([change({ mode })]);
+  if (sizeLimit !== undefined && !setup.isRepair) {
+    setup.notify({
       type: 'Warning',
       reason: 'SizeLimitNotEnforced',
-      message: `the sizeLimit of emptyDir "${site.source.name}" can't be enforced on disk. With medium: Memory it is`,
+      message: `the sizeLimit of emptyDir "${setup.label}" can't be enforced on disk. With medium: Memory it is`,
     });
   }
   return !isNew;
 }
 
-async function applyFsGroupOnce(site: VolumeSite, wasThere: boolean): Promise<void> {
-  const fsGroup = fsGroupOf(site);
+async function applyFsGroupOnce(setup: VolumeSetup, wasThere: boolean): Promise<void> {
+  const fsGroup = fsGroupOf(setup);
   if (fsGroup === undefined) return;
   if (wasThere) {
-    const record = await readFsGroupRecord(site);
-    if (await isFsGroupSettled(site, fsGroup, { record, wasThere })) return;
+    const record = await readFsGroupRecord(setup);
+    if (await isFsGroupSettled(setup, fsGroup, { record, wasThere })) return;
   }
-  await applyFsGroup(site, fsGroup, 'OnRootMismatch');
+  await applyFsGroup(setup, fsGroup, 'OnRootMismatch');
 }
 
 /** As in Kubernetes a mode is for a new volume, but nobody must take a live one for closed. */
-async function warnIfMoreOpen(site: VolumeSite, mode: number): Promise<void> {
-  const [found] = await contentsOf(site).run([stat()]);
-  const allowed = mode | (fsGroupOf(site) === undefined ? 0 : 0o770);
+async function warnIfMoreOpen(setup: VolumeSetup, mode: number): Promise<void> {
+  const [found] = await rootOf(setup).run([stat()]);
+  const allowed = mode | (fsGroupOf(setup) === undefined ? 0 : 0o770);
   if ((found.mode & 0o777 & ~allowed) === 0) return;
   const message = `it stays ${(found.mode & 0o7777).toString(8)}, since mode ${mode.toString(8)} is given only to a new emptyDir`;
-  site.notify({ type: 'Warning', reason: 'ModeNotApplied', message });
+  setup.notify({ type: 'Warning', reason: 'ModeNotApplied', message });
 }
 
-export const emptyDir: VolumePlugin<EmptyDirSource> = {
+export const emptyDir: VolumeKind<EmptyDirSource> = {
   name: 'kubernetes.io/empty-dir',
   contents: 'disposable',
 
@@ -103,15 +103,16 @@ export const emptyDir: VolumePlugin<EmptyDirSource> = {
   // A new sizeLimit or mode must not cost the pod its files.
   identity: ({ medium }) => medium,
 
-  async setUp(source, { site, path }) {
+  async setUp(source, setup) {
+    const { path } = setup.place;
     const isInMemory = source.medium === 'Memory';
     // Someone else's mount, which a pod with Bidirectional propagation can make on purpose.
-    site.isCovered = !isInMemory && site.top.isMountPoint;
-    if (site.isCovered) return { path };
-    const wasThere = await (isInMemory ? setUpInMemory : setUpOnDisk)(site, source);
-    if (site.isCovered) return { path };
-    await applyFsGroupOnce(site, wasThere);
-    if (wasThere && source.mode !== undefined) await warnIfMoreOpen(site, source.mode);
+    setup.isCovered = !isInMemory && setup.top.isMountPoint;
+    if (setup.isCovered) return { path };
+    const wasThere = await (isInMemory ? setUpInMemory : setUpOnDisk)(setup, source);
+    if (setup.isCovered) return { path };
+    await applyFsGroupOnce(setup, wasThere);
+    if (wasThere && source.mode !== undefined) await warnIfMoreOpen(setup, source.mode);
     return { path };
   },
 };

@@ -1,9 +1,10 @@
 /** What the volumes that are made of an object's keys or a pod's fields have in common. */
 import type { DownwardApiItem, KeysProjection, Pod } from '../spec/objects.js';
 import { writeFiles } from '../volume/atomic-writer.js';
-import { dataOf, valueOf, type DataKind } from '../volume/object-data.js';
-import type { Lookup, VolumeFile, VolumePlugin } from '../volume/plugin.js';
-import { fieldOf, resourceOf } from '../volume/pod-fields.js';
+import { dataOf, valueOf, type DataKind } from './object-data.js';
+import type { VolumeFile } from '../volume/payload.js';
+import type { Lookup, VolumeKind } from './kind.js';
+import { fieldOf, resourceOf } from './pod-fields.js';
 
 export function filesOfKeys(
   lookup: Lookup,
@@ -36,8 +37,8 @@ export function filesOfFields(
 export const writtenInPlace = {
   isRegenerable: true,
   identity: () => '',
-  async setUp(files, context) {
-    await writeFiles(context.site, files, { isClosed: true });
-    return { path: context.path };
+  async setUp(files, setup) {
+    await writeFiles(setup, files, { isClosed: true });
+    return { path: setup.place.path };
   },
-} satisfies Partial<VolumePlugin<readonly VolumeFile[]>>;
+} satisfies Partial<VolumeKind<readonly VolumeFile[]>>;

@@ -5,8 +5,8 @@ import { Place } from '../mount/place.js';
 import * as steps from '../mount/steps.js';
 import type { HostPathSource, HostPathType } from '../spec/objects.js';
 import { waiting } from '../spec/volume-error.js';
-import type { VolumePlugin } from '../volume/plugin.js';
-import { lookAtSource, type VolumeSite } from '../volume/volume-site.js';
+import type { VolumeKind } from './kind.js';
+import { lookAtSource, type VolumeSetup } from '../volume/setup.js';
 
 const KINDS: Record<Exclude<HostPathType, ''>, readonly [number, string]> = {
   Directory: [constants.S_IFDIR, 'a directory'],
@@ -18,37 +18,38 @@ const KINDS: Record<Exclude<HostPathType, ''>, readonly [number, string]> = {
   BlockDevice: [constants.S_IFBLK, 'a block device'],
 };
 
-async function statusOf(site: VolumeSite, path: string): Promise<steps.Status | undefined> {
-  const found = lookAtSource(site, Place.at(site.place.namespace, path), [steps.stat()]);
+async function statusOf(setup: VolumeSetup, path: string): Promise<steps.Status | undefined> {
+  const found = lookAtSource(setup, Place.at(setup.place.namespace, path), [steps.stat()]);
   return (await found.catch(ignoring('ENOENT', 'ENOTDIR')))?.[0];
 }
 
 /** As with the kubelet, a directory's parents are made and a file's are not. */
-async function create(site: VolumeSite, path: string, isDirectory: boolean): Promise<void> {
+async function create(setup: VolumeSetup, path: string, isDirectory: boolean): Promise<void> {
   const { parent, name } = split(path);
-  if (isDirectory && !(await statusOf(site, parent))) await create(site, parent, true);
+  if (isDirectory && !(await statusOf(setup, parent))) await create(setup, parent, true);
   const make = isDirectory
     ? steps.makeDirectory(name, { mode: 0o755 })
     : steps.writeFile(name, new Uint8Array(), { mode: 0o644 });
-  await lookAtSource(site, Place.at(site.place.namespace, parent), [make]).catch(
+  await lookAtSource(setup, Place.at(setup.place.namespace, parent), [make]).catch(
     ignoring('EEXIST', 'ENOENT', 'ENOTDIR'),
   );
 }
 
-export const hostPath: VolumePlugin<HostPathSource> = {
+export const hostPath: VolumeKind<HostPathSource> = {
   name: 'kubernetes.io/host-path',
   contents: 'kept',
   hasNoDirectory: true,
   resolve: (source) => source.hostPath ?? source.persistentVolume?.spec.hostPath,
   identity: ({ path }) => path,
+  hostPathOf: ({ path }) => path,
 
-  async setUp({ path, type }, { site }) {
+  async setUp({ path, type }, setup) {
     if (type === '') return { path };
     const [format, kind] = KINDS[type];
-    let status = await statusOf(site, path);
+    let status = await statusOf(setup, path);
     if (!status && type.endsWith('OrCreate')) {
-      await create(site, path, type === 'DirectoryOrCreate');
-      status = await statusOf(site, path);
+      await create(setup, path, type === 'DirectoryOrCreate');
+      status = await statusOf(setup, path);
     }
     if (status && (status.mode & constants.S_IFMT) === format) return { path };
 

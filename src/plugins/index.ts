@@ -1,4 +1,4 @@
-import type { VolumePlugin } from '../volume/plugin.js';
+import type { VolumeKind } from './kind.js';
 import { awsEbs } from './aws-ebs.js';
 import { cinder } from './cinder.js';
 import { configMap } from './config-map.js';
@@ -11,7 +11,7 @@ import { secret } from './secret.js';
 
 export type { Token, TokenProvider, TokenRequest } from './tokens.js';
 
-export function builtInPlugins(options: TokenOptions = {}): VolumePlugin[] {
+export function builtInKinds(options: TokenOptions = {}): VolumeKind[] {
   return [
     emptyDir,
     secret,

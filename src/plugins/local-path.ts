@@ -8,7 +8,7 @@ import { expectMount, realPath, stat, type Status } from '../mount/steps.js';
 import { PLUGINS } from '../spec/layout.js';
 import { failure, waiting } from '../spec/volume-error.js';
 import { readRecord, writeRecord, type RecordFormat } from '../store/record.js';
-import { lookAtSource, type VolumeSite } from '../volume/volume-site.js';
+import { lookAtSource, type VolumeSetup } from '../volume/setup.js';
 
 export const LOCAL_PLUGIN = 'kubernetes.io/local-volume';
 
@@ -23,9 +23,9 @@ const MOUNT_POINT_FORMAT: RecordFormat<{ path: string }> = {
 };
 
 /** With its disk away, a mount point is a directory of another disk, which must not be written. */
-async function refuseIfDiskAbsent(site: VolumeSite, path: string, isMountPoint: boolean) {
+async function refuseIfDiskAbsent(setup: VolumeSetup, path: string, isMountPoint: boolean) {
   const name = createHash('sha256').update(path).digest('hex');
-  const root = site.podDirectory.parent.parent;
+  const { root } = setup;
   const file = root.child(`${PLUGINS}/${LOCAL_PLUGIN}/mount-points/${name}.json`);
   const wasMountPoint = (await readRecord(MOUNT_POINT_FORMAT, file)) !== undefined;
   if (isMountPoint === wasMountPoint) return;
@@ -36,7 +36,7 @@ async function refuseIfDiskAbsent(site: VolumeSite, path: string, isMountPoint: 
         `${file.path} to use the directory as it is`,
     );
   }
-  await writeRecord(MOUNT_POINT_FORMAT, file, { path }, { directoryMode: site.parentMode });
+  await writeRecord(MOUNT_POINT_FORMAT, file, { path }, { directoryMode: setup.parentMode });
 }
 
 interface LocalPath {
@@ -47,9 +47,9 @@ interface LocalPath {
   isDisk: boolean;
 }
 
-export async function lookAtPath(site: VolumeSite, path: string): Promise<LocalPath> {
-  const root = site.podDirectory.parent.parent;
-  const found = await lookAtSource(site, Place.at(root.namespace, path), [realPath, stat()]).catch(
+export async function lookAtPath(setup: VolumeSetup, path: string): Promise<LocalPath> {
+  const { root } = setup;
+  const found = await lookAtSource(setup, Place.at(root.namespace, path), [realPath, stat()]).catch(
     ignoring('ENOENT', 'ENOTDIR'),
   );
   if (!found) throw waiting('LocalPathNotFound', `the local path ${path} does not exist`);
@@ -63,18 +63,18 @@ export async function lookAtPath(site: VolumeSite, path: string): Promise<LocalP
 }
 
 export async function directoryAt(
-  site: VolumeSite,
+  setup: VolumeSetup,
   path: string,
   { resolved, status }: LocalPath,
 ): Promise<Place> {
   const { mode, mountId, isMountPoint } = status;
-  if ((mode & constants.S_IFMT) !== constants.S_IFDIR || site.isRaw) {
-    const kind = site.isRaw
+  if ((mode & constants.S_IFMT) !== constants.S_IFDIR || setup.isRaw) {
+    const kind = setup.isRaw
       ? 'a block device or an image'
       : 'a directory, a block device or an image';
     throw waiting('InvalidLocalPath', `the local path ${path} is not ${kind}`);
   }
-  await refuseIfDiskAbsent(site, path.replace(/(?<=.)\/+$/, ''), isMountPoint);
+  await refuseIfDiskAbsent(setup, path.replace(/(?<=.)\/+$/, ''), isMountPoint);
   // The disk must not go between that check and the bind.
-  return Place.at(site.place.namespace, resolved).checking(expectMount(mountId));
+  return Place.at(setup.place.namespace, resolved).checking(expectMount(mountId));
 }

@@ -1,28 +1,37 @@
 import type { LocalSource } from '../spec/objects.js';
-import { setUpDeviceVolume } from '../volume/bind-device.js';
+import { setUpDeviceVolume } from './bind-device.js';
 import { ensureBind } from '../volume/ensure-mount.js';
-import type { VolumePlugin } from '../volume/plugin.js';
+import { diskOptionsOf, diskStaging, type DiskOptions } from './disk-stager.js';
+import type { VolumeKind } from './kind.js';
 import { bindWithFsGroup } from '../volume/shared-fs-group.js';
 import { directoryAt, LOCAL_PLUGIN, lookAtPath } from './local-path.js';
 
-export const local: VolumePlugin<LocalSource> = {
+interface LocalSpec extends LocalSource {
+  volumeName: string;
+  options: DiskOptions;
+}
+
+export const local: VolumeKind<LocalSpec> = {
   name: LOCAL_PLUGIN,
   contents: 'kept',
-  resolve: (source) => source.persistentVolume?.spec.local,
-  identity: ({ path }) => path,
-
-  async device({ path, fsType }, { site }) {
-    const id = site.source.persistentVolume?.metadata.name;
-    const { isDisk } = await lookAtPath(site, path);
-    return id && isDisk ? { id, fsType, find: () => path } : undefined;
+  resolve(source, pod) {
+    const { metadata, spec } = source.persistentVolume ?? {};
+    if (!metadata || !spec?.local) return undefined;
+    return { ...spec.local, volumeName: metadata.name, options: diskOptionsOf(source, pod) };
   },
+  identity: ({ path }) => path,
+  hostPathOf: ({ path }) => path,
 
-  async setUp(spec, context) {
-    const { site, path } = context;
-    const found = await lookAtPath(site, spec.path);
-    if (found.isDisk) return setUpDeviceVolume(context);
-    const source = await directoryAt(site, spec.path, found);
-    await bindWithFsGroup(site, () => ensureBind(site, source));
-    return { path };
+  staging: diskStaging(async ({ volumeName: id, path, fsType }, setup) => {
+    const { isDisk } = await lookAtPath(setup, path);
+    return isDisk ? { id, fsType, find: () => path } : undefined;
+  }),
+
+  async setUp({ path }, setup, staged) {
+    const found = await lookAtPath(setup, path);
+    if (found.isDisk) return setUpDeviceVolume(setup, staged);
+    const source = await directoryAt(setup, path, found);
+    await bindWithFsGroup(setup, () => ensureBind(setup, source));
+    return { path: setup.place.path };
   },
 };

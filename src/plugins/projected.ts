@@ -1,14 +1,16 @@
 import type { Pod, Projection, ServiceAccountTokenProjection } from '../spec/objects.js';
 import { failure, type Notice } from '../spec/volume-error.js';
 import { writeFiles } from '../volume/atomic-writer.js';
-import type { Lookup, VolumeFile, VolumePlugin } from '../volume/plugin.js';
-import { allContainers } from '../volume/pod-fields.js';
+import type { VolumeFile } from '../volume/payload.js';
+import type { Lookup, VolumeKind } from './kind.js';
+import { allContainers } from './pod-fields.js';
 import { filesOfFields, filesOfKeys } from './files.js';
-import { freshToken, type HeldToken, type TokenProvider } from './tokens.js';
+import { freshToken, type HeldToken, type TokenProvider, type TokenSubject } from './tokens.js';
 
 interface TokenFile {
   projection: ServiceAccountTokenProjection;
   provider: TokenProvider;
+  subject: TokenSubject;
   mode: number;
   uid: number | undefined;
 }
@@ -40,7 +42,7 @@ function soleUserOf(pod: Pod): number | undefined {
   return new Set(users).size === 1 ? users[0] : undefined;
 }
 
-export function projected(options: TokenOptions): VolumePlugin<readonly Part[]> {
+export function projected(options: TokenOptions): VolumeKind<readonly Part[]> {
   const { serviceAccountToken: provider, withoutTokens } = options;
   /** By the volume's path, and then by what was asked for. */
   const heldTokens = new Map<string, Map<string, HeldToken>>();
@@ -65,7 +67,10 @@ export function projected(options: TokenOptions): VolumePlugin<readonly Part[]> 
     }
     const uid = soleUserOf(pod);
     const hasOwner = uid !== undefined || pod.spec.securityContext.fsGroup !== undefined;
-    return [{ projection, provider, uid, mode: hasOwner ? 0o600 : mode }];
+    const { name, namespace, uid: podUid } = pod.metadata;
+    const { serviceAccountName } = pod.spec;
+    const subject = { pod: { name, namespace, uid: podUid }, serviceAccountName };
+    return [{ projection, provider, subject, uid, mode: hasOwner ? 0o600 : mode }];
   }
 
   return {
@@ -80,25 +85,25 @@ export function projected(options: TokenOptions): VolumePlugin<readonly Part[]> 
       return sources.flatMap((source) => partsOf(source, volume.defaultMode, pod, lookup));
     },
 
-    async setUp(parts, context) {
-      const { path, pod, site } = context;
+    async setUp(parts, setup) {
+      const { path } = setup.place;
       const tokens = new Map<string, HeldToken>();
       const files: VolumeFile[] = [];
       const notices: Notice[] = [];
       for (const part of parts) {
         if ('leftOut' in part) {
           const message = `the service account token at ${part.leftOut} is left out`;
-          if (!site.isRepair) notices.push({ type: 'Normal', reason: 'TokenLeftOut', message });
+          if (!setup.isRepair) notices.push({ type: 'Normal', reason: 'TokenLeftOut', message });
           continue;
         }
         if (!('projection' in part)) {
           files.push(part);
           continue;
         }
-        const { projection, mode, uid } = part;
-        const key = JSON.stringify([pod.spec.serviceAccountName, projection]);
+        const { projection, subject, mode, uid } = part;
+        const key = JSON.stringify([subject.serviceAccountName, projection]);
         const held = heldTokens.get(path)?.get(key);
-        const fresh = await freshToken(part.provider, projection, context, held);
+        const fresh = await freshToken(part, setup, held);
         tokens.set(key, fresh);
         if (held && fresh !== held && !fresh.stale) {
           const message = `the token at ${projection.path} was renewed`;
@@ -109,17 +114,14 @@ export function projected(options: TokenOptions): VolumePlugin<readonly Part[]> 
       if (tokens.size > 0) heldTokens.set(path, tokens);
       else heldTokens.delete(path);
 
-      await writeFiles(site, files, { isClosed: true });
-      for (const notice of notices) site.notify(notice);
+      await writeFiles(setup, files, { isClosed: true });
+      for (const notice of notices) setup.notify(notice);
       if (tokens.size === 0) return { path };
       const renewAt = Math.min(...[...tokens.values()].map((token) => token.renewAt));
       const stale = [...tokens.values()].find((token) => token.stale)?.stale;
       return { path, refreshInMs: Math.max(renewAt - Date.now(), 1), stale };
     },
 
-    tearDown({ path }) {
-      heldTokens.delete(path);
-      return Promise.resolve();
-    },
+    forget: (path) => void heldTokens.delete(path),
   };
 }

@@ -1,7 +1,8 @@
-import type { VolumeFile, VolumePlugin } from '../volume/plugin.js';
+import type { VolumeFile } from '../volume/payload.js';
+import type { VolumeKind } from './kind.js';
 import { filesOfKeys, writtenInPlace } from './files.js';
 
-export const secret: VolumePlugin<readonly VolumeFile[]> = {
+export const secret: VolumeKind<readonly VolumeFile[]> = {
   ...writtenInPlace,
   name: 'kubernetes.io/secret',
   contents: 'secret',

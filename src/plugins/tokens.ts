@@ -3,11 +3,14 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf } from '../mount/errors.js';
 import type { ServiceAccountTokenProjection } from '../spec/objects.js';
 import { VolumeError } from '../spec/volume-error.js';
-import type { SetUpContext } from '../volume/plugin.js';
+import type { VolumeSetup } from '../volume/setup.js';
 
-export interface TokenRequest {
+export interface TokenSubject {
   pod: { name: string; namespace: string; uid: string };
   serviceAccountName: string;
+}
+
+export interface TokenRequest extends TokenSubject {
   /** Empty for the issuer's own. */
   audience: string;
   expirationSeconds: number;
@@ -21,6 +24,12 @@ export interface Token {
 }
 
 export type TokenProvider = (request: TokenRequest) => Promise<Token | string> | Token | string;
+
+interface WantedToken {
+  provider: TokenProvider;
+  subject: TokenSubject;
+  projection: ServiceAccountTokenProjection;
+}
 
 export interface HeldToken {
   token: string;
@@ -49,14 +58,12 @@ async function awaitAnswer<Answer>(answer: Promise<Answer> | Answer, signal: Abo
 }
 
 async function request(
-  provider: TokenProvider,
-  { audience, expirationSeconds }: ServiceAccountTokenProjection,
-  { pod, signal }: SetUpContext,
+  { provider, subject: { pod, serviceAccountName }, projection }: WantedToken,
+  signal: AbortSignal,
 ): Promise<HeldToken> {
-  const { name, namespace, uid } = pod.metadata;
-  const { serviceAccountName } = pod.spec;
+  const { audience, expirationSeconds } = projection;
   const pending = provider({
-    pod: { name, namespace, uid },
+    pod: { ...pod },
     serviceAccountName,
     audience,
     expirationSeconds,
@@ -74,21 +81,20 @@ async function request(
 
 /** Gives `held` until it is due. After that it still serves, while renewal fails, until it expires. */
 export async function freshToken(
-  provider: TokenProvider,
-  projection: ServiceAccountTokenProjection,
-  context: SetUpContext,
+  wanted: WantedToken,
+  setup: VolumeSetup,
   held: HeldToken | undefined,
 ): Promise<HeldToken> {
   if (held && Date.now() < held.renewAt) return held;
-  context.site.yieldSlot();
+  setup.yieldSlot();
   try {
-    return await request(provider, projection, context);
+    return await request(wanted, setup.signal);
   } catch (error) {
-    context.signal.throwIfAborted();
-    const message = `no token for ${context.pod.spec.serviceAccountName}: ${messageOf(error)}`;
+    setup.signal.throwIfAborted();
+    const message = `no token for ${wanted.subject.serviceAccountName}: ${messageOf(error)}`;
     const now = Date.now();
     if (!held || now >= held.expiresAt) throw new VolumeError('TokenUnavailable', message);
-    context.site.notify({ type: 'Warning', reason: 'TokenUnavailable', message });
+    setup.notify({ type: 'Warning', reason: 'TokenUnavailable', message });
     const retryInMs = Math.max(Math.min((held.expiresAt - now) / 2, RETRY_MS), MIN_RENEWAL_MS);
     return { ...held, renewAt: now + retryInMs, stale: { reason: 'TokenUnavailable', message } };
   }

@@ -1,3 +1,4 @@
+import { VolumeError } from '../spec/volume-error.js';
 import { Key, type Environment, type Run, type Wait } from './key.js';
 import type { DeviceOperations, DeviceRef, OperationContext } from './ports.js';
 
@@ -7,13 +8,13 @@ export interface DeviceState<Staged> extends DeviceRef, Wait {
   /** Only `released` means that the device is safe to detach. */
   phase: DevicePhase;
   staged: Staged | undefined;
-  /** The uids of the pods that use it. */
-  pods: string[];
+  /** The uids of the consumers that use it. */
+  users: string[];
 }
 
 /** A volume that uses a device. */
 export interface DeviceUser {
-  readonly podUid: string;
+  readonly consumerUid: string;
   wake(): void;
   noteDrift(message: string): void;
   retryIfFailing(): void;
@@ -35,7 +36,7 @@ export interface DeviceEnvironment<Request, Staged> extends Environment {
   onDeviceChange(device: DeviceKey<Request, Staged>): void;
 }
 
-/** How long a device waits for a pod that may be about to take it over. */
+/** How long a device waits for a consumer that may be about to take it over. */
 const HANDOVER_MS = 1000;
 const HANDOVER_CHECK_MS = 10;
 
@@ -49,6 +50,8 @@ export class DeviceKey<Request, Staged> extends Key {
   #isReleased = false;
   #wasUnknown = false;
   #unusedSince: number | undefined;
+  /** The call in flight, and the user that it is for. */
+  #call: { controller: AbortController; user: DeviceUser | undefined } | undefined;
 
   constructor(environment: DeviceEnvironment<Request, Staged>, ref: DeviceRef) {
     super(environment);
@@ -73,8 +76,8 @@ export class DeviceKey<Request, Staged> extends Key {
   }
 
   state(): DeviceState<Staged> {
-    const pods = [...new Set([...this.#users].map(({ podUid }) => podUid))];
-    return { ...this.ref, phase: this.phase, staged: this.#staged, pods, ...this.wait() };
+    const users = [...new Set([...this.#users].map(({ consumerUid }) => consumerUid))];
+    return { ...this.ref, phase: this.phase, staged: this.#staged, users, ...this.wait() };
   }
 
   /** The device stays staged from now until `release`. */
@@ -96,6 +99,7 @@ export class DeviceKey<Request, Staged> extends Key {
     this.#isClaimed = true;
     this.#users.delete(user);
     this.#tickets.delete(user);
+    if (this.#call?.user === user) this.#call.controller.abort();
     this.restart();
     this.#environment.onDeviceChange(this);
   }
@@ -104,18 +108,19 @@ export class DeviceKey<Request, Staged> extends Key {
     for (const [user, ticket] of this.#tickets) {
       if (run.isAborted) return;
       this.#tickets.delete(user);
-      ticket.answer = await this.#stage(ticket, run);
-      user.wake();
+      await this.#stage(user, ticket, run);
     }
     if (this.phase !== 'releasing' || run.isAborted || this.#awaitsHandover()) return;
 
     this.#staged = undefined;
-    const outcome = await this.#environment.devices.unstage(this.ref, run);
+    const wasOurs = await this.#inTime(run, undefined, (context) =>
+      this.#environment.devices.unstage(this.ref, context),
+    );
     this.succeed();
     // A user that came meanwhile is about to have it staged again.
     if (this.#users.size > 0) return;
     this.#isReleased = true;
-    this.#wasUnknown = outcome === 'unknown';
+    this.#wasUnknown = !wasOurs;
     if (this.#wasUnknown) return;
     this.notify({
       type: 'Normal',
@@ -124,16 +129,53 @@ export class DeviceKey<Request, Staged> extends Key {
     });
   }
 
-  async #stage(ticket: Ticket<Request, Staged>, run: OperationContext) {
-    const { signal, notify, yieldSlot, reportProgress } = run;
+  override abort(): void {
+    super.abort();
+    this.#call?.controller.abort();
+  }
+
+  async #stage(user: DeviceUser, ticket: Ticket<Request, Staged>, run: Run): Promise<void> {
     const { request, isRepair } = ticket;
-    const context = { signal, notify, yieldSlot, reportProgress, detachInMs: Infinity, isRepair };
+    const answer = (outcome: Ticket<Request, Staged>['answer']): void => {
+      if (ticket.answer) return;
+      ticket.answer = outcome;
+      user.wake();
+    };
+    const stage = (context: OperationContext): Promise<Staged> =>
+      this.#environment.devices.stage(this.ref, request, { ...context, isRepair });
     try {
-      return {
-        staged: (this.#staged = await this.#environment.devices.stage(this.ref, request, context)),
-      };
+      this.#staged = await this.#inTime(run, user, stage, (error) => answer({ error }));
+      answer({ staged: this.#staged });
     } catch (error) {
-      return { error };
+      answer({ error });
+    }
+  }
+
+  /** A call that is overdue may still take effect, so the key is held until it has really ended. */
+  async #inTime<Result>(
+    { notify, yieldSlot, reportProgress }: Run,
+    user: DeviceUser | undefined,
+    call: (context: OperationContext) => Promise<Result>,
+    onOverdue?: (error: VolumeError) => void,
+  ): Promise<Result> {
+    const { clock, devices } = this.#environment;
+    const controller = new AbortController();
+    const deadlineMs = devices.deadlineOf(this.ref);
+    const expire = (): void => {
+      const message = `${this.ref.id} got no answer from its driver in ${deadlineMs / 1000} s`;
+      const error = new VolumeError('DriverTimedOut', message);
+      reportProgress(error.reason, message);
+      controller.abort(error);
+      onOverdue?.(error);
+    };
+    const cancel = Number.isFinite(deadlineMs) ? clock.after(deadlineMs, expire) : undefined;
+    this.#call = { controller, user };
+    try {
+      const { signal } = controller;
+      return await call({ signal, notify, yieldSlot, reportProgress, detachInMs: Infinity });
+    } finally {
+      cancel?.();
+      this.#call = undefined;
     }
   }
 

@@ -1,4 +1,4 @@
-import type { Holder } from '../mount/holders.js';
+import type { Holder } from '../base/holder.js';
 import { VolumeError, type Notice } from '../spec/volume-error.js';
 import type { Clock, OperationContext, ReconcilerEvent } from './ports.js';
 import type { Runnable, WorkQueue } from './work-queue.js';
@@ -66,7 +66,7 @@ export class Run implements OperationContext {
   }
 }
 
-/** What one worker at a time holds: a pod, a volume or a device. It backs off when work fails. */
+/** What one worker at a time holds: a consumer, a volume or a device. It backs off when work fails. */
 export abstract class Key implements Runnable {
   protected readonly environment: Environment;
   #run: Run | undefined;
@@ -84,7 +84,7 @@ export abstract class Key implements Runnable {
   /** Does whatever is due now. It throws to be retried, and calls `succeed` when it is through. */
   protected abstract work(run: Run): Promise<void>;
   /** Whom events are about, and the event reason for a failure of the present work. */
-  protected abstract subject(): Pick<ReconcilerEvent, 'pod' | 'volume' | 'device'>;
+  protected abstract subject(): Pick<ReconcilerEvent, 'consumer' | 'volume' | 'device'>;
   protected abstract failureReason(): string;
   /** Whether an error that calls itself permanent ends the retries. Teardown never gives up. */
   protected abstract mayGiveUp(): boolean;

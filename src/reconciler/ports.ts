@@ -1,11 +1,11 @@
 /** What the reconciler is told, and what it can have done. It knows no kind of volume by name. */
 import type { VolumeLocation } from '../spec/layout.js';
-import type { NamespacedName } from '../spec/objects.js';
 import type { Notice, VolumeError } from '../spec/volume-error.js';
 import type { PodRecord } from '../store/pod-record.js';
 
 /** A volume that can be set up. `Work` is whatever the operations need to do that. */
-export interface ResolvedVolume<Work> extends VolumeLocation {
+export interface ResolvedVolume<Work> {
+  location: VolumeLocation;
   /** When this changes, the volume is replaced. */
   identity: string;
   dependsOn: readonly string[];
@@ -21,11 +21,11 @@ export interface DesiredVolume<Work> {
   location?: VolumeLocation | undefined;
 }
 
-export interface DesiredPod<Work> extends PodRef {
+export interface DesiredConsumer<Work> extends ConsumerRef {
   volumes: readonly DesiredVolume<Work>[];
 }
 
-export interface FoundPod {
+export interface FoundConsumer {
   uid: string;
   record: PodRecord | undefined;
   isDeleted: boolean;
@@ -72,20 +72,21 @@ export interface VolumeReady {
   path: string;
   refreshInMs?: number | undefined;
   stale?: Staleness | undefined;
-  /** The mount that was on top of its directory, and whether that is someone else's. */
+  /** The mount that was on top of its directory, and whose that is. */
   mountId?: number | undefined;
+  isOwnTmpfs?: boolean | undefined;
   isCovered?: boolean | undefined;
 }
 
 /**
  * Each operation resolves when done and throws otherwise, a VolumeError if it can say why. Each
- * can be repeated. At most one runs at a time for a pod, a volume or a device.
+ * can be repeated. At most one runs at a time for a consumer, a volume or a device.
  */
-export interface PodOperations<Work, Request, Staged> {
-  /** Makes the pod's directory, and stores the record. */
-  recordPod(uid: string, record: PodRecord): Promise<void>;
+export interface ConsumerOperations<Work, Request, Staged> {
+  /** Makes the consumer's directory, and stores the record. */
+  record(uid: string, record: PodRecord): Promise<void>;
   markDeleted(uid: string): Promise<void>;
-  removePod(uid: string, context: OperationContext): Promise<void>;
+  remove(uid: string, context: OperationContext): Promise<void>;
   /** The device that must be staged before `setUp`, if any. */
   deviceOf(
     work: Work,
@@ -97,11 +98,23 @@ export interface PodOperations<Work, Request, Staged> {
   tearDown(
     uid: string,
     volume: VolumeLocation,
-    context: OperationContext & { readonly isWholePod: boolean },
+    context: OperationContext & { readonly isWholeConsumer: boolean },
   ): Promise<void>;
 }
 
+/** A front end, as the reconciler sees it. Its callbacks come in the middle of a step. */
+export interface Owner<Work, Request, Staged> {
+  operations: ConsumerOperations<Work, Request, Staged>;
+  onEvent(event: ReconcilerEvent): void;
+  /** A consumer's state, or with none a device's, may have changed. */
+  onChange(consumer?: ConsumerRef): void;
+  /** Its directory has gone, though it may be wanted again already. */
+  onRemoved(consumer: ConsumerRef): void;
+}
+
 export interface DeviceOperations<Request, Staged> {
+  /** How long a call may take before its signal aborts. Infinity for no limit. */
+  deadlineOf(device: DeviceRef): number;
   /**
    * Runs for each volume that is about to use the device, so it must adopt a device that is staged
    * and refuse a request that conflicts. `isRepair`: that volume has been ready since it was applied.
@@ -113,10 +126,10 @@ export interface DeviceOperations<Request, Staged> {
   ): Promise<Staged>;
   /**
    * Resolves only once the device is safe to detach. A volume found at start may use the device
-   * without the reconciler knowing, so this must ask the kernel too. `unknown`: it never had the
+   * without the reconciler knowing, so this must ask the kernel too. False if it never had the
    * device, which someone else may be using, so it can't say that.
    */
-  unstage(device: DeviceRef, context: OperationContext): Promise<'unknown' | void>;
+  unstage(device: DeviceRef, context: OperationContext): Promise<boolean>;
 }
 
 export interface Clock {
@@ -127,14 +140,18 @@ export interface Clock {
   random(): number;
 }
 
-export interface PodRef extends NamespacedName {
+/** Something that wants volumes, such as a pod. */
+export interface ConsumerRef {
+  /** Unique for its owner. It names its directory. */
   uid: string;
+  name: string;
+  namespace: string;
 }
 
 export interface ReconcilerEvent extends Notice {
   /** For a failure, the reason that status gives. */
   cause?: string | undefined;
-  pod?: PodRef | undefined;
+  consumer?: ConsumerRef | undefined;
   volume?: string | undefined;
   device?: DeviceRef | undefined;
 }

@@ -2,17 +2,23 @@ import type { VolumeLocation } from '../spec/layout.js';
 import { VolumeError } from '../spec/volume-error.js';
 import type { DeviceKey, DeviceUser, Ticket } from './device-key.js';
 import { Key, type Environment, type Run, type Wait } from './key.js';
-import type { DeviceRef, PodOperations, PodRef, Staleness, VolumeReady } from './ports.js';
+import type {
+  DeviceRef,
+  ConsumerOperations,
+  ConsumerRef,
+  Staleness,
+  VolumeReady,
+} from './ports.js';
 
 export interface VolumeEnvironment<Work, Request, Staged> extends Environment {
-  pods: PodOperations<Work, Request, Staged>;
+  operations: ConsumerOperations<Work, Request, Staged>;
   device(ref: DeviceRef): DeviceKey<Request, Staged>;
 }
 
-/** What a volume needs of its pod. */
-export interface VolumeOwner<Volume> {
-  readonly ref: PodRef;
-  readonly isCondemned: boolean;
+/** What a volume needs of its consumer. */
+export interface VolumeConsumer<Volume> {
+  readonly ref: ConsumerRef;
+  readonly isDeleted: boolean;
   /** The path of a sibling, once that is ready. */
   pathOf(name: string): string | undefined;
   /** A sibling that must be torn down before this one can be. */
@@ -36,22 +42,22 @@ const FREE_REPAIRS = 2;
 const FIRST_REPAIR_DELAY_MS = 250;
 const LAST_REPAIR_DELAY_MS = 30_000;
 
-/** One volume directory of one pod, from before it is made until it is gone. */
+/** One volume directory of one consumer, from before it is made until it is gone. */
 export class VolumeKey<Work, Request, Staged> extends Key implements DeviceUser {
   readonly location: VolumeLocation;
   name: string;
   /** Unknown for a volume that was found with no record. */
   identity: string | undefined;
   dependsOn: readonly string[] = [];
-  /** Whether the pod's record on disk says of this volume what we would. Nothing runs until so. */
+  /** Whether the consumer's record on disk says of this volume what we would. Nothing runs until so. */
   isRecorded = false;
   /** Whether it has said which device it needs, if any. */
   hasChosenDevice = false;
-  /** What its pod has counted it as, if anything. */
+  /** What its consumer has counted it as, if anything. */
   counted: Standing | undefined;
 
   readonly #environment: VolumeEnvironment<Work, Request, Staged>;
-  readonly #pod: VolumeOwner<this>;
+  readonly #consumer: VolumeConsumer<this>;
   #work: Work | undefined;
   /** Counts the reasons to run setUp, so that one that comes during a run isn't lost. */
   #wanted = 0;
@@ -72,19 +78,19 @@ export class VolumeKey<Work, Request, Staged> extends Key implements DeviceUser 
 
   constructor(
     environment: VolumeEnvironment<Work, Request, Staged>,
-    pod: VolumeOwner<VolumeKey<Work, Request, Staged>>,
+    consumer: VolumeConsumer<VolumeKey<Work, Request, Staged>>,
     volume: { name: string; location: VolumeLocation; isFound: boolean },
   ) {
     super(environment);
     this.#environment = environment;
-    this.#pod = pod as VolumeOwner<this>;
+    this.#consumer = consumer as VolumeConsumer<this>;
     this.name = volume.name;
     this.location = volume.location;
     this.#mayExist = volume.isFound;
   }
 
-  get podUid(): string {
-    return this.#pod.ref.uid;
+  get consumerUid(): string {
+    return this.#consumer.ref.uid;
   }
 
   /** Once retired, it is torn down whatever comes. A volume that is wanted again is a new key. */
@@ -129,7 +135,7 @@ export class VolumeKey<Work, Request, Staged> extends Key implements DeviceUser 
     const recheck = { container };
     this.#rechecks = [...this.#rechecks, recheck];
     this.wake();
-    this.#pod.onVolumeChange(this);
+    this.#consumer.onVolumeChange(this);
     return () => this.#isRetired || !this.#rechecks.includes(recheck);
   }
 
@@ -144,7 +150,7 @@ export class VolumeKey<Work, Request, Staged> extends Key implements DeviceUser 
     this.restart();
   }
 
-  /** The pod has been applied again, which is the only way back for a volume that was lost. */
+  /** The consumer has been applied again, which is the only way back for a volume that was lost. */
   reapply(): void {
     if (this.#isRetired || !this.hasFailed) return;
     this.#isEstablished = false;
@@ -181,18 +187,20 @@ export class VolumeKey<Work, Request, Staged> extends Key implements DeviceUser 
     const delay = Math.min(FIRST_REPAIR_DELAY_MS * 2 ** (excess - 1), LAST_REPAIR_DELAY_MS);
     this.postpone(new VolumeError('Unmounted', message), excess > 0 ? delay : 0);
     this.notify({ type: 'Warning', reason: 'Unmounted', message });
-    this.#pod.onVolumeChange(this);
+    this.#consumer.onVolumeChange(this);
   }
 
   /** The sibling that must be ready first, if it is not. */
   get awaitedDependency(): string | undefined {
-    return this.dependsOn.find((name) => this.#pod.pathOf(name) === undefined);
+    return this.dependsOn.find((name) => this.#consumer.pathOf(name) === undefined);
   }
 
   override wait(): Wait {
     const own = super.wait();
     if (own.reason !== undefined || this.isReady) return own;
-    const sibling = this.#isRetired ? this.#pod.dependentOf(this)?.name : this.awaitedDependency;
+    const sibling = this.#isRetired
+      ? this.#consumer.dependentOf(this)?.name
+      : this.awaitedDependency;
     if (sibling !== undefined) {
       return { ...own, reason: 'WaitingForVolume', message: `waiting for the volume ${sibling}` };
     }
@@ -222,7 +230,7 @@ export class VolumeKey<Work, Request, Staged> extends Key implements DeviceUser 
       if (!staging || wanted !== this.#wanted || run.isAborted) return;
       this.#mayExist = true;
       const dependencies = Object.fromEntries(
-        this.dependsOn.map((name) => [name, this.#pod.pathOf(name) ?? '']),
+        this.dependsOn.map((name) => [name, this.#consumer.pathOf(name) ?? '']),
       );
       const served = this.#rechecks;
       const operation = Object.assign(run, {
@@ -232,7 +240,7 @@ export class VolumeKey<Work, Request, Staged> extends Key implements DeviceUser 
         unchanged,
         ...staging,
       });
-      const ready = await this.#environment.pods.setUp(work, operation);
+      const ready = await this.#environment.operations.setUp(work, operation);
       this.#rechecks = this.#rechecks.slice(served.length);
       this.#finishSetUp(ready, wanted);
     } catch (error) {
@@ -259,7 +267,7 @@ export class VolumeKey<Work, Request, Staged> extends Key implements DeviceUser 
     }
     if (this.#isOutdated) this.notify(REFRESHED);
     this.#isOutdated = false;
-    this.#pod.onReady(this);
+    this.#consumer.onReady(this);
   }
 
   /** Undefined while the device's worker has yet to answer. It wakes this key when it has. */
@@ -273,7 +281,7 @@ export class VolumeKey<Work, Request, Staged> extends Key implements DeviceUser 
       return answer;
     }
     const wanted = this.#wanted;
-    const needed = await this.#environment.pods.deviceOf(work, run).finally(() => {
+    const needed = await this.#environment.operations.deviceOf(work, run).finally(() => {
       this.hasChosenDevice = true;
     });
     if (!needed) return { staged: undefined };
@@ -287,23 +295,23 @@ export class VolumeKey<Work, Request, Staged> extends Key implements DeviceUser 
 
   async #tearDown(run: Run): Promise<void> {
     if (this.#mayExist) {
-      if (this.#pod.dependentOf(this)) {
-        await this.#environment.pods.wipeSecrets(this.podUid, this.location);
+      if (this.#consumer.dependentOf(this)) {
+        await this.#environment.operations.wipeSecrets(this.consumerUid, this.location);
         return this.succeed();
       }
-      const operation = Object.assign(run, { isWholePod: this.#pod.isCondemned });
-      await this.#environment.pods.tearDown(this.podUid, this.location, operation);
+      const operation = Object.assign(run, { isWholeConsumer: this.#consumer.isDeleted });
+      await this.#environment.operations.tearDown(this.consumerUid, this.location, operation);
       this.notify({ type: 'Normal', reason: 'SuccessfulUnmountVolume', message: 'torn down' });
     }
     this.succeed();
     this.#isGone = true;
     this.#environment.queue.cancelTimer(this);
     for (const device of this.#devices ?? []) device.release(this);
-    this.#pod.onGone(this);
+    this.#consumer.onGone(this);
   }
 
   protected subject() {
-    return { pod: this.#pod.ref, volume: this.name };
+    return { consumer: this.#consumer.ref, volume: this.name };
   }
 
   protected failureReason(): string {
@@ -315,6 +323,6 @@ export class VolumeKey<Work, Request, Staged> extends Key implements DeviceUser 
   }
 
   protected afterRun(): void {
-    this.#pod.onVolumeChange(this);
+    this.#consumer.onVolumeChange(this);
   }
 }

@@ -17,6 +17,19 @@ export const DELETED_POD_RECORD = 'mountwarden.deleted.json';
 /** In a pod's directory, with a record for each volume that its fsGroup applies to. */
 export const FS_GROUP_RECORDS = `${PLUGINS}/fs-group`;
 
+const CONSUMERS = 'consumers';
+
+/** The front end that a consumer belongs to. It has no dot. */
+export type OwnerName = 'pods' | (string & {});
+
+/** Pods are where a kubelet has them. Other owners share a directory, each with its own prefix. */
+export const consumersOf = (owner: OwnerName): { directory: string; prefix: string } =>
+  owner === 'pods'
+    ? { directory: PODS, prefix: '' }
+    : { directory: CONSUMERS, prefix: `${owner}.` };
+
+export const CONSUMER_DIRECTORIES = [PODS, CONSUMERS] as const;
+
 export const podPath = (uid: string): string => `${PODS}/${uid}`;
 
 /** A volume's directory within its pod's. */
@@ -36,13 +49,14 @@ const pluginDirectoryOf = (plugin: string): string => plugin.replaceAll('/', '~'
 export const pluginOfDirectory = (directory: string): string => directory.replaceAll('~', '/');
 
 export function volumePath({ plugin, directory, isRaw }: VolumeLocation): string {
-  return `${isRaw ? VOLUME_DEVICES : VOLUMES}/${pluginDirectoryOf(plugin)}/${directory}`;
+  // It is kept as a key, and `join` makes one string where `+` makes a tree of them.
+  return [isRaw ? VOLUME_DEVICES : VOLUMES, pluginDirectoryOf(plugin), directory].join('/');
 }
 
-export const subPathsOf = (directory: string): string => `${SUBPATHS}/${directory}`;
+export const subPathDirectoryOf = (directory: string): string => `${SUBPATHS}/${directory}`;
 
 export function subPathTarget(directory: string, container: string, mountIndex: number): string {
-  return `${subPathsOf(directory)}/${container}/${mountIndex}`;
+  return `${subPathDirectoryOf(directory)}/${container}/${mountIndex}`;
 }
 
 /** The source that our own tmpfs for a volume has in the mount table. */

@@ -1,6 +1,7 @@
 // Names, keys and paths. Many of them become file names under the root, so none may lead out of it.
 import { posix } from 'node:path';
 import * as z from 'zod';
+import { pathFault, subPathFault, textFault } from '../base/path-faults.js';
 import {
   blankIsAbsent,
   checkedString,
@@ -16,8 +17,6 @@ import { DEFAULT_NAMESPACE, type StringMap } from './objects.js';
 
 const DNS_LABEL = /^[a-z0-9](?:[-a-z0-9]*[a-z0-9])?$/;
 const LABEL_WORD = /^[A-Za-z0-9](?:[-\w.]{0,61}[A-Za-z0-9])?$/;
-const NAME_MAX = 255;
-const PATH_MAX = 4096;
 
 export function isDnsLabel(name: string): boolean {
   return name.length <= 63 && DNS_LABEL.test(name);
@@ -63,13 +62,6 @@ export const fsType = blankIsAbsent(
   ).optional(),
 );
 
-function textFault(text: string): string | undefined {
-  if (text === '') return 'must not be empty';
-  if (text.includes('\0')) return 'must not contain a NUL character';
-  // Every lone surrogate is written as U+FFFD, so two different names would meet on disk.
-  return /\p{Surrogate}/u.test(text) ? 'must be valid Unicode' : undefined;
-}
-
 export const nonEmptyText = checkedString(textFault);
 
 export function dataKeyFault(key: string): string | undefined {
@@ -81,21 +73,6 @@ export function dataKeyFault(key: string): string | undefined {
 }
 
 export const dataKey = checkedString(dataKeyFault);
-
-function pathFault(path: string): string | undefined {
-  if (Buffer.byteLength(path) > PATH_MAX) return `must be at most ${PATH_MAX} bytes long`;
-  const parts = path.split('/');
-  if (parts.includes('..')) return 'must not contain ".."';
-  if (parts.some((part) => Buffer.byteLength(part) > NAME_MAX)) {
-    return `must not contain a name longer than ${NAME_MAX} bytes`;
-  }
-  return textFault(path);
-}
-
-/** Why `path` can't name something inside a volume, if it can't. Fits an expanded subPathExpr. */
-export function subPathFault(path: string): string | undefined {
-  return path.startsWith('/') ? 'must be a relative path' : pathFault(path);
-}
 
 export const subPath = blankIsAbsent(checkedString(subPathFault).optional());
 

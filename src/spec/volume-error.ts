@@ -1,4 +1,4 @@
-import type { Holder } from '../mount/holders.js';
+import type { Holder } from '../base/holder.js';
 
 export interface VolumeErrorOptions {
   /** No retry can help until the objects change. The volume's phase becomes `failed`. */

@@ -5,7 +5,7 @@ import { lastMountOfDisk } from '../mount/unmount/plan.js';
 
 /** Where a raw device is bound, below the root: in a pod's directory, or in a plugin's. */
 const RAW_DEVICE =
-  /^(?:pods\/[^/]+|plugins(?:\/(?!(?:mounts|globalmount)\/)[^/]+)+)\/volumeDevices\//;
+  /^(?:(?:pods|consumers)\/[^/]+|plugins(?:\/(?!(?:mounts|globalmount)\/)[^/]+)+)\/volumeDevices\//;
 
 /**
  * The mount among `going` that forbids a lazy detach, if any. Detaching it would hide a disk's

@@ -39,7 +39,7 @@ export async function listVolumes(pod: Place): Promise<layout.VolumeLocation[]> 
 /** One volume's subPath binds. Nothing under them is ours to delete. */
 export function subPathSite(pod: Place, directory: string): Site {
   return {
-    place: pod.child(layout.subPathsOf(directory)),
+    place: pod.child(layout.subPathDirectoryOf(directory)),
     boundary: pod,
     contents: 'kept',
     depth: 2,

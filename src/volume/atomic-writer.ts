@@ -12,8 +12,8 @@ import { tolerating, type Status, type Step } from '../mount/steps.js';
 import { tmpfsSourceOf } from '../spec/layout.js';
 import { ensureBare, ensureTmpfs, layersAt } from './ensure-mount.js';
 import { payloadOf, type Ownership, type Payload } from './payload.js';
-import type { VolumeFile } from './plugin.js';
-import { contentsOf, type VolumeSite } from './volume-site.js';
+import type { VolumeFile } from './payload.js';
+import { rootOf, type VolumeSetup } from './setup.js';
 
 const DATA = '..data';
 const NEXT_DATA = '..data_tmp';
@@ -130,7 +130,7 @@ async function readLinks(root: Place): Promise<Map<string, string | null>> {
 }
 
 /** Brings any state to the payload: an earlier one, a killed update, or what a pod made of it. */
-async function update(site: VolumeSite, root: Place, payload: Payload, newMode: number) {
+async function update(setup: VolumeSetup, root: Place, payload: Payload, newMode: number) {
   const found = await readLinks(root);
   const linked = found.get(DATA);
   const current = linked && GENERATION.test(linked) ? linked : undefined;
@@ -164,14 +164,14 @@ async function update(site: VolumeSite, root: Place, payload: Payload, newMode: 
   ]);
 
   if (isCurrent || current === undefined) return;
-  site.yieldSlot();
+  setup.yieldSlot();
   await sleep(READER_GRACE_MS);
   await root.run([remove(current)]);
 }
 
-async function hasOwnTmpfs(site: VolumeSite): Promise<boolean> {
-  const [mount, ...stacked] = await layersAt(site.place, site.top);
-  const source = tmpfsSourceOf(site.pod.metadata.uid, site.directory);
+async function hasOwnTmpfs(setup: VolumeSetup): Promise<boolean> {
+  const [mount, ...stacked] = await layersAt(setup.place, setup.top);
+  const source = tmpfsSourceOf(setup.consumerUid, setup.directory);
   return stacked.length === 0 && mount?.type === 'tmpfs' && mount.source === source;
 }
 
@@ -180,15 +180,15 @@ async function hasOwnTmpfs(site: VolumeSite): Promise<boolean> {
  * `isClosed`, anyone may add files beside them, as an embedder's plugin may intend.
  */
 export async function writeFiles(
-  site: VolumeSite,
+  setup: VolumeSetup,
   files: readonly VolumeFile[],
   { isClosed = false } = {},
 ): Promise<void> {
-  const payload = payloadOf(files, site.pod.spec.securityContext.fsGroup);
-  if (site.isSecret) await ensureTmpfs(site, {}, isClosed ? CLOSED_MODE : undefined);
-  else if (!(await hasOwnTmpfs(site))) await ensureBare(site);
-  const root = site.isSecret ? contentsOf(site).checking(steps.expectTmpfs) : contentsOf(site);
+  const payload = payloadOf(files, setup.fsGroup);
+  if (setup.isSecret) await ensureTmpfs(setup, {}, isClosed ? CLOSED_MODE : undefined);
+  else if (!(await hasOwnTmpfs(setup))) await ensureBare(setup);
+  const root = setup.isSecret ? rootOf(setup).checking(steps.expectTmpfs) : rootOf(setup);
 
-  const mode = isClosed ? CLOSED_MODE : 0o777 | (site.top.isMountPoint ? STICKY : 0);
-  if (!(await writeFirst(root, payload, mode))) await update(site, root, payload, mode);
+  const mode = isClosed ? CLOSED_MODE : 0o777 | (setup.top.isMountPoint ? STICKY : 0);
+  if (!(await writeFirst(root, payload, mode))) await update(setup, root, payload, mode);
 }

@@ -1,4 +1,5 @@
 /** Leaving exactly one mount, and the right one, on a place. Mounted alone is not ready. */
+import { bind } from '../mount/bind.js';
 import { mountError } from '../mount/errors.js';
 import { MS, PER_MOUNT } from '../mount/flags.js';
 import { remount } from '../mount/mount-by-path.js';
@@ -9,7 +10,7 @@ import { deviceOf, pathInFilesystem, type MountEntry } from '../mount/table/entr
 import { mountTmpfs } from '../mount/tmpfs.js';
 import { tmpfsSourceOf } from '../spec/layout.js';
 import { failure } from '../spec/volume-error.js';
-import { askSource, lookAtSource, type VolumeSite } from './volume-site.js';
+import { askSource, lookAtSource, type VolumeSetup } from './setup.js';
 
 /** The mounts stacked on a place, lowest first. Hidden twins are left out. */
 export async function layersAt(place: Place, top: Location): Promise<MountEntry[]> {
@@ -30,7 +31,7 @@ export async function layersAt(place: Place, top: Location): Promise<MountEntry[
 
 /** Keeps the lowest layer if it is right, and unmounts every other. Gives the one that it kept. */
 async function keepOnly(
-  site: VolumeSite,
+  setup: VolumeSetup,
   place: Place,
   top: Location,
   isRight: (mount: MountEntry) => boolean | Promise<boolean>,
@@ -39,15 +40,15 @@ async function keepOnly(
   const [lowest] = layers;
   if (!lowest) return undefined;
   const kept = (await isRight(lowest)) ? lowest : undefined;
-  if (!kept || layers.length > 1) await site.unmountAll(place, kept?.id);
+  if (!kept || layers.length > 1) await setup.unmountAll(place, kept?.id);
   return kept;
 }
 
 /** Unmounts whatever is on the volume's directory, so that nothing is written through it. */
-export async function ensureBare(site: VolumeSite): Promise<void> {
-  if (!site.top.isMountPoint) return;
-  await site.unmountAll(site.place);
-  [site.top] = await site.place.run([locate()]);
+export async function ensureBare(setup: VolumeSetup): Promise<void> {
+  if (!setup.top.isMountPoint) return;
+  await setup.unmountAll(setup.place);
+  [setup.top] = await setup.place.run([locate()]);
 }
 
 const PAGE_BYTES = 4096;
@@ -59,34 +60,35 @@ function hasSize(mount: MountEntry, sizeBytes: number): boolean {
 
 /** `mode` is that of a new one's root. */
 export async function ensureTmpfs(
-  site: VolumeSite,
+  setup: VolumeSetup,
   { sizeBytes }: { sizeBytes?: number | undefined } = {},
   mode?: number,
 ): Promise<void> {
-  const source = tmpfsSourceOf(site.pod.metadata.uid, site.directory);
+  const source = tmpfsSourceOf(setup.consumerUid, setup.directory);
   // Secrets go only into a tmpfs that we made for them. Any other whole tmpfs may hold the pod's
   // data, which unmounting would destroy.
   const isRight = (mount: MountEntry): boolean =>
-    mount.type === 'tmpfs' && mount.root === '/' && (mount.source === source || !site.isSecret);
-  const kept = await keepOnly(site, site.place, site.top, isRight);
+    mount.type === 'tmpfs' && mount.root === '/' && (mount.source === source || !setup.isSecret);
+  const kept = await keepOnly(setup, setup.place, setup.top, isRight);
   const size = sizeBytes === undefined ? [] : [`size=${sizeBytes}`];
   if (!kept) {
     const options = mode === undefined ? size : [...size, `mode=${mode.toString(8)}`];
-    site.top = { isMountPoint: true, mountId: await mountTmpfs(site.place, source, options) };
+    const mountId = await mountTmpfs(setup.place, source, options);
+    setup.top = { isMountPoint: true, mountId, isOwnTmpfs: true };
     return;
   }
-  site.top = { isMountPoint: true, mountId: kept.id };
-  site.isCovered = kept.source !== source;
-  if (site.isCovered) return;
+  setup.isCovered = kept.source !== source;
+  setup.top = { isMountPoint: true, mountId: kept.id, isOwnTmpfs: !setup.isCovered };
+  if (setup.isCovered) return;
   const isWritable = kept.options.includes('rw') && kept.superOptions.includes('rw');
   if (!isWritable || (sizeBytes !== undefined && !hasSize(kept, sizeBytes))) {
-    await remount(site.place.mounted(kept.id), parseOptions(['remount', 'rw', ...size]));
+    await remount(setup.place.mounted(kept.id), parseOptions(['remount', 'rw', ...size]));
   }
 }
 
 /** For a mount whose contents went with it. Making it again, empty, would hide the loss. */
-export function refuseIfLost(site: VolumeSite): void {
-  if (!site.isRepair || site.top.isMountPoint) return;
+export function refuseIfLost(setup: VolumeSetup): void {
+  if (!setup.isRepair || setup.top.isMountPoint) return;
   throw failure(
     'VolumeLost',
     'something else unmounted this volume, and its contents are lost. Apply the pod again to make it anew',
@@ -105,9 +107,9 @@ export interface BindSpec {
 }
 
 /** Gives the id of the bind, which is a slave of its source. */
-export async function ensureBindAt(site: VolumeSite, spec: BindSpec): Promise<number> {
+export async function ensureBindAt(setup: VolumeSetup, spec: BindSpec): Promise<number> {
   const { source, target } = spec;
-  const { driver, index } = target.namespace;
+  const { index } = target.namespace;
   const parsed = parseOptions([...(spec.options ?? []), ...(spec.readOnly ? ['ro'] : [])]);
   // `rw` among the options must not make a read-only source writable.
   const change = { set: parsed.set & PER_MOUNT, clear: parsed.clear & PER_MOUNT & ~MS.RDONLY };
@@ -116,13 +118,13 @@ export async function ensureBindAt(site: VolumeSite, spec: BindSpec): Promise<nu
   const label = `the source of ${target.path}`;
   // The kernel names no path that is longer than PATH_MAX, as a volume's with a subPath can be.
   const isSameInode = async (mount: MountEntry): Promise<boolean> => {
-    const [wanted] = await lookAtSource(site, source, [stat()], label);
+    const [wanted] = await lookAtSource(setup, source, [stat()], label);
     const [top] = await target.parent.run([stat(target.name)]);
     return top.mountId === mount.id && top.inode === wanted.inode;
   };
   const isRight = async (mount: MountEntry): Promise<boolean> => {
     const look = [tolerating(realPath, 'ENAMETOOLONG'), locate()] as const;
-    const [path, { mountId }] = await lookAtSource(site, source, look, label);
+    const [path, { mountId }] = await lookAtSource(setup, source, look, label);
     const known = (await index.current()).byId(mountId);
     const [host] = index.reread(known ? [known] : []);
     return (
@@ -133,17 +135,17 @@ export async function ensureBindAt(site: VolumeSite, spec: BindSpec): Promise<nu
       flagsAfter(mount.options, { set: 0, clear: 0 }) === flagsAfter(host.options, change)
     );
   };
-  const kept = await keepOnly(site, target, spec.top, isRight);
+  const kept = await keepOnly(setup, target, spec.top, isRight);
   if (kept) return kept.id;
   // Attaching is a step of its own, which a bind that was given up on its source never reaches.
   const request = { ...change, recursive: false, propagation: [] };
-  return askSource(site, source, (options) => driver.bind(source, target, request, options), label);
+  return askSource(setup, source, (options) => bind(source, target, request, options), label);
 }
 
 /** Binds `source` on the volume's directory, with the volume's flags and mount options. */
-export async function ensureBind(site: VolumeSite, source: Place): Promise<void> {
-  const { place: target, top, readOnly } = site;
-  const options = site.source.persistentVolume?.spec.mountOptions;
-  const mountId = await ensureBindAt(site, { source, target, top, readOnly, options });
-  site.top = { isMountPoint: true, mountId };
+export async function ensureBind(setup: VolumeSetup, source: Place): Promise<void> {
+  const { place: target, top, readOnly } = setup;
+  const options = setup.mountOptions;
+  const mountId = await ensureBindAt(setup, { source, target, top, readOnly, options });
+  setup.top = { isMountPoint: true, mountId };
 }

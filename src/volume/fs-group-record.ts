@@ -7,7 +7,7 @@ import type { Place } from '../mount/place.js';
 import { unlink } from '../mount/steps.js';
 import { FS_GROUP_RECORDS } from '../spec/layout.js';
 import { DamagedRecordError, readRecord, writeRecord, type RecordFormat } from '../store/record.js';
-import type { VolumeSite } from './volume-site.js';
+import type { VolumeSetup } from './setup.js';
 
 export interface FsGroupRecord {
   fsGroup: number;
@@ -26,12 +26,12 @@ const FORMAT: RecordFormat<FsGroupRecord> = {
 };
 
 interface VolumeOfPod {
-  podDirectory: Place;
+  consumerDirectory: Place;
   directory: string;
 }
 
-const fileOf = ({ podDirectory, directory }: VolumeOfPod): Place =>
-  podDirectory.child(`${FS_GROUP_RECORDS}/${directory}`);
+const fileOf = ({ consumerDirectory, directory }: VolumeOfPod): Place =>
+  consumerDirectory.child(`${FS_GROUP_RECORDS}/${directory}`);
 
 /** One that a power cut has damaged counts as none. */
 export async function readFsGroupRecord(volume: VolumeOfPod): Promise<FsGroupRecord | undefined> {
@@ -44,10 +44,10 @@ export async function readFsGroupRecord(volume: VolumeOfPod): Promise<FsGroupRec
 }
 
 /** No fsync: a power cut ends the running pods too. */
-export const writeFsGroupRecord = (site: VolumeSite, record: FsGroupRecord): Promise<void> =>
-  writeRecord(FORMAT, fileOf(site), record, { durable: false, directoryMode: site.parentMode });
+export const writeFsGroupRecord = (setup: VolumeSetup, record: FsGroupRecord): Promise<void> =>
+  writeRecord(FORMAT, fileOf(setup), record, { durable: false, directoryMode: setup.parentMode });
 
-export async function removeFsGroupRecord(site: VolumeSite): Promise<void> {
-  const file = fileOf(site);
+export async function removeFsGroupRecord(setup: VolumeSetup): Promise<void> {
+  const file = fileOf(setup);
   await file.parent.run([unlink(file.name)]).catch(ignoring('ENOENT'));
 }

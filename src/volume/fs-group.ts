@@ -6,7 +6,7 @@ import { regroupTree, stat, type Status } from '../mount/steps.js';
 import { VolumeError } from '../spec/volume-error.js';
 import { writeFsGroupRecord, type FsGroupRecord } from './fs-group-record.js';
 import { SourceQueue } from './source-queue.js';
-import { contentsOf, type VolumeSite } from './volume-site.js';
+import { rootOf, type VolumeSetup } from './setup.js';
 
 const PROGRESS_EVERY_MS = 200;
 const STOP_WITHIN_MS = 200;
@@ -15,23 +15,24 @@ const FILE_BITS = 0o660;
 const DIRECTORY_BITS = SETGID | 0o770;
 
 /** Undefined for a pod with none, and for a volume that is mounted read-only. */
-export const fsGroupOf = ({ pod, readOnly }: VolumeSite): number | undefined =>
-  readOnly ? undefined : pod.spec.securityContext.fsGroup;
+export const fsGroupOf = ({ fsGroup, readOnly }: VolumeSetup): number | undefined =>
+  readOnly ? undefined : fsGroup;
 
-const rootOf = (site: VolumeSite): Place =>
-  site.top.isMountPoint ? contentsOf(site).isolatedIfFuse() : site.place;
-const statusOf = async (site: VolumeSite): Promise<Status> => (await rootOf(site).run([stat()]))[0];
+const walkedRootOf = (setup: VolumeSetup): Place =>
+  setup.top.isMountPoint ? rootOf(setup).isolatedIfFuse() : setup.place;
+const statusOf = async (setup: VolumeSetup): Promise<Status> =>
+  (await walkedRootOf(setup).run([stat()]))[0];
 const identityOf = ({ major, minor, inode }: Status): string => `${major}:${minor}:${inode}`;
 
 /** A walk keeps the mount busy, so one that is given up gets time to stop, unless it is stuck. */
-async function walk(site: VolumeSite, gid: number): Promise<void> {
+async function walk(setup: VolumeSetup, gid: number): Promise<void> {
   let timer: NodeJS.Timeout | undefined;
   let ended: Promise<void> | undefined;
   let onEnd: (() => void) | undefined;
   const onStart = (entriesVisited: () => number): void => {
     ended = new Promise((resolve) => (onEnd = resolve));
     const report = (): void =>
-      site.reportProgress(
+      setup.reportProgress(
         'ApplyingFsGroup',
         `giving the files to group ${gid}: ${entriesVisited()} so far`,
       );
@@ -39,8 +40,8 @@ async function walk(site: VolumeSite, gid: number): Promise<void> {
   };
   try {
     const regroup = regroupTree(gid, FILE_BITS, DIRECTORY_BITS);
-    const root = rootOf(site);
-    const wait = { signal: site.signal, isLong: true };
+    const root = walkedRootOf(setup);
+    const wait = { signal: setup.signal, isLong: true };
     await SourceQueue.of(root.namespace).run(root.path, wait, (options) =>
       root.run([regroup], {
         ...options,
@@ -53,13 +54,13 @@ async function walk(site: VolumeSite, gid: number): Promise<void> {
     );
   } finally {
     clearInterval(timer);
-    if (site.signal.aborted) await Promise.race([ended, sleep(STOP_WITHIN_MS)]);
+    if (setup.signal.aborted) await Promise.race([ended, sleep(STOP_WITHIN_MS)]);
   }
 }
 
-async function walkAsFarAsPossible(site: VolumeSite, fsGroup: number): Promise<void> {
+async function walkAsFarAsPossible(setup: VolumeSetup, fsGroup: number): Promise<void> {
   try {
-    await walk(site, fsGroup);
+    await walk(setup, fsGroup);
   } catch (error) {
     if (hasCode(error, 'EINVAL')) {
       const message = `fsGroup ${fsGroup} is not a group in this user namespace: ${error.message}`;
@@ -68,53 +69,55 @@ async function walkAsFarAsPossible(site: VolumeSite, fsGroup: number): Promise<v
     // An immutable file, or a filesystem without owners. No retry helps, and the pod may not care.
     if (!hasCode(error, 'EPERM', 'EROFS', 'ENOTSUP')) throw error;
     const message = `not every file could be given to group ${fsGroup}: ${error.message}`;
-    site.notify({ type: 'Warning', reason: 'FsGroupIncomplete', message });
+    setup.notify({ type: 'Warning', reason: 'FsGroupIncomplete', message });
   }
 }
 
 /** `policy` is in place of the pod's fsGroupChangePolicy. */
 export async function applyFsGroup(
-  site: VolumeSite,
+  setup: VolumeSetup,
   fsGroup: number,
-  policy = site.pod.spec.securityContext.fsGroupChangePolicy,
+  policy = setup.fsGroupChangePolicy,
 ): Promise<void> {
-  const root = await statusOf(site);
+  const root = await statusOf(setup);
   // The root changes last, so it tells whether a walk finished.
   const matches = root.gid === fsGroup && (root.mode & DIRECTORY_BITS) === DIRECTORY_BITS;
-  const trustsRoot = site.isRepair || policy === 'OnRootMismatch';
-  if (!matches || !trustsRoot) await walkAsFarAsPossible(site, fsGroup);
-  await writeFsGroupRecord(site, { fsGroup, settledOn: identityOf(root) });
+  const trustsRoot = setup.isRepair || policy === 'OnRootMismatch';
+  if (!matches || !trustsRoot) await walkAsFarAsPossible(setup, fsGroup);
+  await writeFsGroupRecord(setup, { fsGroup, settledOn: identityOf(root) });
 }
 
 /** Lets the pod have the volume with no walk, now and later. */
-export async function leaveAsItIs(site: VolumeSite, fsGroup: number, why: string): Promise<void> {
-  const root = await statusOf(site);
-  await writeFsGroupRecord(site, { fsGroup, settledOn: identityOf(root) });
+export async function leaveAsItIs(setup: VolumeSetup, fsGroup: number, why: string): Promise<void> {
+  const root = await statusOf(setup);
+  await writeFsGroupRecord(setup, { fsGroup, settledOn: identityOf(root) });
   if (root.gid === fsGroup) return;
   const message = `the volume and its new subPaths keep group ${root.gid}, and not fsGroup ${fsGroup}: ${why}`;
-  site.notify({ type: 'Warning', reason: 'FsGroupNotApplied', message });
+  setup.notify({ type: 'Warning', reason: 'FsGroupNotApplied', message });
 }
 
 /** Whether the pod has had this volume. A walk would then undo the owners and modes that it chose. */
 export async function isFsGroupSettled(
-  site: VolumeSite,
+  setup: VolumeSetup,
   fsGroup: number,
   { record, wasThere }: { record: FsGroupRecord | undefined; wasThere: boolean },
 ): Promise<boolean> {
   // The first release kept no records.
-  const isInherited = !record && wasThere && !site.isRepair;
+  const isInherited = !record && wasThere && !setup.isRepair;
   if (!isInherited && (record?.fsGroup !== fsGroup || record.settledOn === null)) return false;
-  const root = await statusOf(site);
+  const root = await statusOf(setup);
   if (wasThere && record?.settledOn === identityOf(root)) return true;
 
   // Only the root can tell now. A walk leaves it two signs, and a pod's chmod or chown takes one.
   // Group 0 is no sign, and setgid alone may be another pod's work unless ours has been here since.
   const hasSetgid = (root.mode & SETGID) !== 0;
   const wasWalked =
-    root.gid === fsGroup ? hasSetgid || fsGroup !== 0 : hasSetgid && (isInherited || site.isRepair);
+    root.gid === fsGroup
+      ? hasSetgid || fsGroup !== 0
+      : hasSetgid && (isInherited || setup.isRepair);
   if (!wasWalked) return false;
   // A full disk must not fail a running pod.
-  await leaveAsItIs(site, fsGroup, 'the pod may already be running on it').catch(
+  await leaveAsItIs(setup, fsGroup, 'the pod may already be running on it').catch(
     ignoring('ENOSPC', 'EDQUOT'),
   );
   return true;

@@ -1,9 +1,17 @@
 /** The files that a volume should have, checked and with their final owners and modes. */
 import { posix } from 'node:path';
 import { split } from '../mount/paths.js';
-import { subPathFault } from '../spec/names.js';
+import { subPathFault } from '../base/path-faults.js';
 import { VolumeError } from '../spec/volume-error.js';
-import type { VolumeFile } from './plugin.js';
+
+export interface VolumeFile {
+  /** Relative, with no "..". */
+  path: string;
+  content: Uint8Array | string;
+  /** 0644 by default. */
+  mode?: number | undefined;
+  uid?: number | undefined;
+}
 
 export interface Ownership {
   mode: number;

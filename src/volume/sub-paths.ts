@@ -8,10 +8,10 @@ import { below, isWithin } from '../mount/paths.js';
 import type { Place } from '../mount/place.js';
 import * as steps from '../mount/steps.js';
 import { tolerating, type Location, type Status } from '../mount/steps.js';
-import { DIRECTORY_MODE, subPathsOf, subPathTarget } from '../spec/layout.js';
+import { DIRECTORY_MODE, subPathDirectoryOf, subPathTarget } from '../spec/layout.js';
 import { VolumeError } from '../spec/volume-error.js';
 import { ensureBindAt } from './ensure-mount.js';
-import { askSource, type VolumeSite } from './volume-site.js';
+import { askSource, type VolumeSetup } from './setup.js';
 
 export interface SubPath {
   container: string;
@@ -44,13 +44,13 @@ function refusal({ container, mountIndex }: SubPath, reason: string, why: string
 
 /** Runs steps from `directory` that lead to `path` below it, whose filesystem may never answer. */
 function reach<const Steps extends readonly steps.Step[]>(
-  site: VolumeSite,
+  setup: VolumeSetup,
   directory: Place,
   path: string,
   batch: Steps,
 ) {
   return askSource(
-    site,
+    setup,
     directory.child(path),
     (options) => directory.run(batch, options),
     'a subPath',
@@ -58,7 +58,7 @@ function reach<const Steps extends readonly steps.Step[]>(
 }
 
 /** The same path with no symlink in it. Its end may be missing. */
-async function withoutLinks(site: VolumeSite, volume: Place, subPath: SubPath): Promise<string> {
+async function withoutLinks(setup: VolumeSetup, volume: Place, subPath: SubPath): Promise<string> {
   const escapes = (): VolumeError =>
     refusal(subPath, 'SubPathEscapes', 'has a symbolic link that leads outside the volume');
   const remaining = namesOf(subPath.path);
@@ -70,7 +70,7 @@ async function withoutLinks(site: VolumeSite, volume: Place, subPath: SubPath): 
       continue;
     }
     const directory = volume.across(resolved.join('/'));
-    const read = await reach(site, directory, name, [steps.linkTarget(name)]).catch(
+    const read = await reach(setup, directory, name, [steps.linkTarget(name)]).catch(
       ignoring('EINVAL', 'ENOENT'),
     );
     if (!read) {
@@ -91,7 +91,7 @@ async function withoutLinks(site: VolumeSite, volume: Place, subPath: SubPath): 
 
 /** Missing directories get the mode of the volume's root, as the kubelet gives them. */
 async function findSource(
-  site: VolumeSite,
+  setup: VolumeSetup,
   volume: Place,
   subPath: SubPath,
 ): Promise<[Place, Status] | undefined> {
@@ -99,32 +99,32 @@ async function findSource(
   let guarded = volume.isolatedIfFuse(path);
   try {
     const source = guarded.across(path);
-    return [source, (await reach(site, source, '', [steps.stat()]))[0]];
+    return [source, (await reach(setup, source, '', [steps.stat()]))[0]];
   } catch (error) {
     if (!hasCode(error, 'ELOOP', 'ENOENT')) throw error;
     if (error.code === 'ELOOP') {
-      path = await withoutLinks(site, guarded, subPath);
+      path = await withoutLinks(setup, guarded, subPath);
       guarded = volume.isolatedIfFuse(path);
     }
   }
-  const [{ mode }] = await reach(site, volume.isolatedIfFuse(), '', [steps.stat()]);
-  const create = site.isCovered || subPath.isDeferred ? undefined : mode & 0o7777;
+  const [{ mode }] = await reach(setup, volume.isolatedIfFuse(), '', [steps.stat()]);
+  const create = setup.isCovered || subPath.isDeferred ? undefined : mode & 0o7777;
   const enter = steps.enter(path, { crossMounts: true, create });
-  const entered = reach(site, guarded, path, [enter, steps.stat()]);
+  const entered = reach(setup, guarded, path, [enter, steps.stat()]);
   const found = await (subPath.isDeferred ? entered.catch(ignoring('ENOENT')) : entered);
   return found && [guarded.across(path), found[1]];
 }
 
 /** Leaves a mount point of the source's kind, and gives what is on top of it. */
-async function prepareTarget(site: VolumeSite, target: Place, source: Status): Promise<Location> {
+async function prepareTarget(setup: VolumeSetup, target: Place, source: Status): Promise<Location> {
   const make = isDirectory(source)
     ? steps.makeDirectory(target.name, { mode: DIRECTORY_MODE })
     : steps.writeFile(target.name, new Uint8Array(), { mode: FILE_TARGET_MODE });
   // EXDEV: opening a file that is a mount point would cross into the mount.
   const batch = [tolerating(make, 'EEXIST', 'EXDEV'), steps.stat(target.name)] as const;
-  const [, top] = await target.parent.run(batch, { create: site.parentMode });
+  const [, top] = await target.parent.run(batch, { create: setup.parentMode });
   if (isDirectory(top) === isDirectory(source)) return top;
-  await site.remove({ place: target, contents: 'kept' });
+  await setup.remove({ place: target, contents: 'kept' });
   return (await target.parent.run(batch))[1];
 }
 
@@ -132,23 +132,29 @@ async function prepareTarget(site: VolumeSite, target: Place, source: Status): P
  * A bind whose source was replaced is made again, for the container's next start. A running
  * container has its own copy of the old bind, which this leaves alone.
  */
-async function bindOne(site: VolumeSite, volume: Place, subPath: SubPath): Promise<BoundSubPath[]> {
+async function bindOne(
+  setup: VolumeSetup,
+  volume: Place,
+  subPath: SubPath,
+): Promise<BoundSubPath[]> {
   const { container, mountIndex, readOnly } = subPath;
-  const target = site.podDirectory.child(subPathTarget(site.directory, container, mountIndex));
+  const target = setup.consumerDirectory.child(
+    subPathTarget(setup.directory, container, mountIndex),
+  );
   try {
-    const found = await findSource(site, volume, subPath);
+    const found = await findSource(setup, volume, subPath);
     if (!found) {
-      await site.remove({ place: target, contents: 'kept' });
+      await setup.remove({ place: target, contents: 'kept' });
       return [];
     }
     const [source, status] = found;
-    const top = await prepareTarget(site, target, status);
-    const mountId = await ensureBindAt(site, { source, target, top, readOnly });
+    const top = await prepareTarget(setup, target, status);
+    const mountId = await ensureBindAt(setup, { source, target, top, readOnly });
     return [{ path: target.path, mountId }];
   } catch (error) {
     const refuse = (why: string): VolumeError => refusal(subPath, 'FailedSubPath', why);
     if (hasCode(error, 'EROFS')) throw refuse('does not exist, and the volume is read-only');
-    if (hasCode(error, 'ENOENT') && site.isCovered) {
+    if (hasCode(error, 'ENOENT') && setup.isCovered) {
       throw refuse("does not exist in someone else's mount, which covers the volume");
     }
     if (hasCode(error, 'ENOTDIR')) throw refuse('leads through something that is no directory');
@@ -160,34 +166,34 @@ async function bindOne(site: VolumeSite, volume: Place, subPath: SubPath): Promi
   }
 }
 
-async function removeUnwanted(site: VolumeSite, subPaths: readonly SubPath[]): Promise<void> {
-  const directory = site.podDirectory.child(subPathsOf(site.directory));
+async function removeUnwanted(setup: VolumeSetup, subPaths: readonly SubPath[]): Promise<void> {
+  const directory = setup.consumerDirectory.child(subPathDirectoryOf(setup.directory));
   const namesIn = async (place: Place): Promise<string[]> =>
     (await place.run([steps.list()]).catch(ignoring('ENOENT')))?.[0] ?? [];
-  if (subPaths.length === 0) return site.remove({ place: directory, contents: 'kept', depth: 2 });
+  if (subPaths.length === 0) return setup.remove({ place: directory, contents: 'kept', depth: 2 });
 
   for (const name of await namesIn(directory)) {
     const place = directory.child(name);
     const wanted = subPaths.filter(({ container }) => container === name);
     if (wanted.length === 0) {
-      await site.remove({ place, contents: 'kept', depth: 1 });
+      await setup.remove({ place, contents: 'kept', depth: 1 });
       continue;
     }
     for (const index of await namesIn(place)) {
       if (wanted.some(({ mountIndex }) => String(mountIndex) === index)) continue;
-      await site.remove({ place: place.child(index), contents: 'kept' });
+      await setup.remove({ place: place.child(index), contents: 'kept' });
     }
   }
 }
 
 /** Leaves exactly these subPaths bound. `volume` is the root of what the pod sees. */
 export async function bindSubPaths(
-  site: VolumeSite,
+  setup: VolumeSetup,
   volume: Place,
   subPaths: readonly SubPath[],
 ): Promise<BoundSubPath[]> {
-  await removeUnwanted(site, subPaths);
+  await removeUnwanted(setup, subPaths);
   const bound: BoundSubPath[] = [];
-  for (const subPath of subPaths) bound.push(...(await bindOne(site, volume, subPath)));
+  for (const subPath of subPaths) bound.push(...(await bindOne(setup, volume, subPath)));
   return bound;
 }

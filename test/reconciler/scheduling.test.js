@@ -1,5 +1,5 @@
 import t from 'tap';
-import { SimulatedNode } from './simulated-node.js';
+import { DEAF, SimulatedNode } from './simulated-node.js';
 import { drain } from './virtual-clock.js';
 
 const volume = (version = 0, device) => ({
@@ -36,7 +36,7 @@ t.test('changes that come while a key is held make one more run', async (t) => {
   t.same(inFlight(node), ['p/plain/v']);
   node.end(0, true);
   await drain();
-  t.equal(node.reconciler.phaseOf('p'), 'pending');
+  t.equal(node.consumers.phaseOf('p'), 'pending');
   node.end(0, true);
   await drain();
   t.doesNotThrow(() => node.assertConverged());
@@ -91,4 +91,46 @@ t.test('a device found at start is unstaged only once desired state is complete'
   node.complete();
   await finish(node);
   t.match(node.reconciler.devices(), [{ id: 'disk', phase: 'released' }]);
+});
+
+t.test("such a device waits for every owner's desired state", async (t) => {
+  const node = new SimulatedNode();
+  node.staged.add('disk');
+  node.restart();
+  const other = node.reconciler.serve({ operations: {}, ...DEAF });
+  other.recover({ uid: 'p', isDeleted: false, volumes: [] });
+  node.complete();
+  await node.clock.advance(60_000);
+  t.same([inFlight(node), other.phaseOf('p'), node.consumers.uids], [[], 'recovered', []]);
+  other.markComplete();
+  await finish(node);
+  t.match(node.reconciler.devices(), [{ id: 'disk', phase: 'released' }]);
+});
+
+t.test('a stage that is no longer wanted is aborted, and undone once it has ended', async (t) => {
+  const node = new SimulatedNode();
+  node.apply('p', [volume(0, 'disk')]);
+  await finish(node, (key) => key === 'p');
+  t.equal(node.stageSignal.aborted, false);
+  node.remove('p');
+  await finish(node, (key) => key !== 'disk');
+  t.same(
+    [node.stageSignal.aborted, node.consumers.has('p'), inFlight(node)],
+    [true, false, ['disk']],
+  );
+  await finish(node);
+  t.same([node.violations, [...node.staged]], [[], []]);
+});
+
+t.test('an overdue stage is aborted and shown, and its retry does not overlap it', async (t) => {
+  const node = new SimulatedNode();
+  node.deadlineMs = 3000;
+  node.apply('p', [volume(0, 'disk')]);
+  await finish(node, (key) => key === 'p');
+  await node.clock.advance(60_000);
+  t.equal(node.stageSignal.aborted, true);
+  t.match(node.consumers.stateOf('p').volumes, [{ phase: 'pending', reason: 'DriverTimedOut' }]);
+  t.same([inFlight(node), node.violations], [['disk'], []]);
+  await finish(node);
+  t.doesNotThrow(() => node.assertConverged());
 });

@@ -9,6 +9,8 @@ const keyOf = ({ plugin, directory }) => `${plugin}/${directory}`;
 const identityOf = ({ identity, dependsOn, device }) => `${identity}/${dependsOn.join()}/${device}`;
 const deviceRef = (id) => ({ plugin: 'block', id });
 
+export const DEAF = { onEvent() {}, onChange() {}, onRemoved() {} };
+
 export class SimulatedNode {
   clock = new VirtualClock();
   /** uid → { record, isDeleted, volumes: Map of key → { location, work, isWhole } } */
@@ -18,6 +20,9 @@ export class SimulatedNode {
   wanted = new Map();
   pending = [];
   violations = [];
+  deadlineMs = Infinity;
+  /** That of the latest call of `stage`. */
+  stageSignal;
   hasFailedAnOperation = false;
   /** The volumes that have been unwanted at some moment, which alone may be torn down. */
   #doomed = new Set();
@@ -37,14 +42,14 @@ export class SimulatedNode {
     this.#held.clear();
     this.#works.clear();
     this.reconciler = new Reconciler({
-      pods: this.#podOperations(era),
       devices: this.#deviceOperations(era),
       clock: this.clock,
       concurrency: 3,
       detachAfterMs: 5000,
       onEvent: (event) => this.#onEvent(event),
-      onChange() {},
     });
+    const operations = this.#podOperations(era);
+    this.consumers = this.reconciler.serve({ operations, ...DEAF });
     const found = [...this.disk].map(([uid, { record, isDeleted, volumes }]) => ({
       uid,
       record: structuredClone(record),
@@ -54,7 +59,8 @@ export class SimulatedNode {
         device: work.device && deviceRef(work.device),
       })),
     }));
-    this.reconciler.recover(found, [...this.staged].map(deviceRef));
+    this.reconciler.recoverDevices([...this.staged].map(deviceRef));
+    for (const each of found) this.consumers.recover(each);
   }
 
   apply(uid, volumes) {
@@ -69,28 +75,27 @@ export class SimulatedNode {
       return {
         name,
         resolution: {
-          plugin,
-          directory: name,
+          location: { plugin, directory: name },
           identity: work.identity,
           dependsOn,
           work: this.#works.get(text),
         },
       };
     });
-    this.reconciler.want({ uid, name: uid, namespace: 'default', volumes: desired });
+    this.consumers.want({ uid, name: uid, namespace: 'default', volumes: desired });
   }
 
   remove(uid) {
     this.wanted.delete(uid);
     this.#doomed.add(uid);
     this.#doomUnwanted(uid);
-    this.reconciler.remove(uid).catch(() => {});
+    this.consumers.remove(uid).catch(() => {});
   }
 
   complete() {
     for (const [uid, volumes] of this.wanted) this.apply(uid, volumes);
-    for (const uid of this.reconciler.uids) if (!this.wanted.has(uid)) this.remove(uid);
-    this.reconciler.markComplete();
+    for (const uid of this.consumers.uids) if (!this.wanted.has(uid)) this.remove(uid);
+    this.consumers.markComplete();
   }
 
   #isWanted({ uid, name, plugin, identity }) {
@@ -141,7 +146,7 @@ export class SimulatedNode {
   #podOperations(era) {
     const nothing = () => {};
     return {
-      recordPod: (uid, record) =>
+      record: (uid, record) =>
         this.#operation(
           era,
           uid,
@@ -156,7 +161,7 @@ export class SimulatedNode {
         const mark = () => Object.assign(this.disk.get(uid) ?? {}, { isDeleted: true });
         return this.#operation(era, uid, mark, nothing);
       },
-      removePod: (uid) => {
+      remove: (uid) => {
         const check = () => {
           this.#expect(this.#doomed.has(uid), `${uid} was removed, though always wanted`);
           this.#expect(!this.disk.get(uid)?.volumes.size, `${uid} was removed before its volumes`);
@@ -246,11 +251,12 @@ export class SimulatedNode {
 
   #deviceOperations(era) {
     return {
-      stage: ({ id }) =>
+      deadlineOf: () => this.deadlineMs,
+      stage: ({ id }, _request, { signal }) =>
         this.#operation(
           era,
           id,
-          () => this.staged.add(id),
+          () => (this.stageSignal = signal) && this.staged.add(id),
           () => ({ id }),
         ),
       unstage: ({ id }) => {
@@ -259,6 +265,7 @@ export class SimulatedNode {
         return this.#operation(era, id, check, () => {
           check();
           this.staged.delete(id);
+          return true;
         });
       },
     };
@@ -288,8 +295,9 @@ export class SimulatedNode {
     assert.deepEqual(actual.toSorted(byUid), desired.toSorted(byUid));
     const devices = [...this.wanted.values()].flat().flatMap(({ device }) => device ?? []);
     assert.deepEqual(this.staged, new Set(devices));
-    assert.equal(this.reconciler.progress, 'done');
-    for (const uid of this.wanted.keys()) assert.equal(this.reconciler.phaseOf(uid), 'ready');
+    assert.equal(this.consumers.progress, 'done');
+    assert.equal(this.reconciler.isReleasingDevice, false);
+    for (const uid of this.wanted.keys()) assert.equal(this.consumers.phaseOf(uid), 'ready');
     assert.equal(this.clock.timers.size, 0, 'a timer is left');
   }
 }

@@ -17,8 +17,8 @@ function check(t, files) {
 t.test('accepts imports that point down', async (t) => {
   const { status, stderr } = check(t, [
     ['index.ts', "export * from './mount/a.js';"],
-    ['volumes.ts', "export * from './manager/a.js';"],
-    ['cli/deep/a.ts', "import '../b.js'; import '../../spec/a.js'; import 'commander';"],
+    ['volumes.ts', "export * from './frontends/pods/a.js';"],
+    ['cli/deep/a.ts', "import '../b.js'; import '../../store/a.js'; import 'commander';"],
     ['mount/a.ts', "import 'node:os'; require('node-gyp-build'); // import '../cli/a.js'"],
   ]);
   t.strictSame({ status, stderr }, { status: 0, stderr: '' });
@@ -29,13 +29,16 @@ t.test('names each import that breaks a rule', async (t) => {
     ['store/up.ts', "import { a } from '../block/a.js';", 'block is above store'],
     ['store/type.ts', "type A = import('../cli/a.js').A;", 'cli is above store'],
     ['store/lazy.ts', "await import('../cli/a.js');", 'cli is above store'],
-    ['plugins/row.ts', "export * from '../reconciler/a.js';", 'on one row'],
+    ['daemon/row.ts', "export * from '../doctor/a.js';", 'on one row'],
     ['cli/entry.ts', "import '../index.js';", 'index.ts is above cli'],
     ['cli/self.ts', "import 'mountwarden/volumes';", 'its own entries'],
     ['block/addon.ts', "createRequire(import.meta.url)('node-gyp-build');", 'only mount/'],
     ['block/binary.ts', "require('../../build/Release/mountwarden.node');", 'only mount/'],
-    ['index.ts', "export * from './spec/a.js';", 'may import only mount/'],
+    ['index.ts', "export * from './store/a.js';", 'may import only mount/'],
     ['mount/heavy.ts', "import 'zod';", 'no package but node-gyp-build'],
+    ['base/heavy.ts', "import 'zod';", 'no package but node-gyp-build'],
+    ['core/a.ts', "import './deep/b.js';", 'core/a.ts → core/deep/b.ts → core/a.ts'],
+    ['core/deep/b.ts', "import type { A } from '../a.js'; import '../../cli/a.js';", 'above core'],
     ['utils/a.ts', '', 'utils is in no layer'],
   ];
   const { status, stderr } = check(t, cases);

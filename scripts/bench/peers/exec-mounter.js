@@ -2,9 +2,9 @@
 import { execFile } from 'node:child_process';
 import { rmdir } from 'node:fs/promises';
 import { promisify } from 'node:util';
-import { MNT } from '../../../dist/mount/flags.js';
+import { Namespace } from '../../../dist/mount/namespace.js';
 import { isWithin } from '../../../dist/mount/paths.js';
-import { locate } from '../../../dist/mount/steps.js';
+import { open, realPath } from '../../../dist/mount/steps.js';
 
 const execute = promisify(execFile);
 /** mountpoint(1) gives this status for a plain directory. */
@@ -43,8 +43,8 @@ async function mount({ source, target, type, options = [] }) {
   await execute('mount', ['--no-mtab', '-t', type, ...flags, source, target]);
 }
 
-async function unmount(path, { detach } = {}) {
-  await execute('umount', ['--no-mtab', ...(detach ? ['--lazy'] : []), path]);
+async function unmount(path) {
+  await execute('umount', ['--no-mtab', path]);
 }
 
 async function cleanupMountPoint(path) {
@@ -54,28 +54,26 @@ async function cleanupMountPoint(path) {
 
 export const execMounter = { isMountPoint, listMounts, mountRefs, mount, cleanupMountPoint };
 
-async function topOf(place) {
-  const [top] = await place.parent.run([locate(place.name)]);
-  return top;
-}
-
 /**
- * The same as a MountDriver. Like the kubelet, it runs one program for each mount or unmount and
- * checks by a system call, which is the comparison that favours exec most.
+ * A namespace whose mounts and unmounts each run one program, as the kubelet's do. Every other
+ * step stays a system call, which is the comparison that favours exec most.
  */
-export const execDriver = {
-  async mount(target, request) {
-    await mount({ ...request, target: target.path });
-    return (await topOf(target)).mountId;
-  },
-  bind() {
-    throw new Error('The exec-based driver makes no binds, since no benchmark pod has one');
-  },
-  async unmount(target, mountId, flags) {
-    const top = await topOf(target);
-    if (!top.isMountPoint) return 'absent';
-    if (top.mountId !== mountId) return 'covered';
-    await unmount(target.path, { detach: (flags & MNT.DETACH) !== 0 });
-    return 'unmounted';
-  },
-};
+export class ExecNamespace extends Namespace {
+  constructor() {
+    super(null);
+  }
+
+  async run(batch, options) {
+    const at = batch.findIndex(([name]) => name === 'mount' || name === 'unmount');
+    if (at < 0) return super.run(batch, options);
+    const results = await super.run([...batch.slice(0, at), realPath], options);
+    const here = results.pop();
+    const [name, , ...parameters] = batch[at];
+    if (name === 'mount') {
+      const [source, type, , data] = parameters;
+      await mount({ source, type, target: here, options: data ? [data] : [] });
+    } else await unmount(`${here}/${parameters[0]}`);
+    const [, ...rest] = await this.run([open(here), ...batch.slice(at + 1)], options);
+    return [...results, name === 'mount' || 'unmounted', ...rest];
+  }
+}

@@ -2,19 +2,18 @@
 import { benchmark } from '../lib/bench.js';
 import { VolumeManager } from 'mountwarden/volumes';
 import { Engine } from '../../../dist/manager/engine.js';
-import { Namespace } from '../../../dist/mount/namespace.js';
 import { scratch } from '../../../test/support/index.js';
 import { createTable, withMounts } from '../lib/mount-table.js';
 import { EXEC, OURS } from '../lib/names.js';
 import { podLife } from '../lib/pods.js';
 import { interleave, mapValues, repeat } from '../lib/sampling.js';
-import { execDriver } from '../peers/exec-mounter.js';
+import { ExecNamespace } from '../peers/exec-mounter.js';
 
 // Ours goes first, and so finds out for both whether the kernel allows `noswap`.
 const OPENERS = {
   [OURS]: (root) => VolumeManager.open({ root }),
   [EXEC]: async (root) =>
-    VolumeManager.over(await Engine.open({ root }, { namespace: new Namespace(null, execDriver) })),
+    VolumeManager.over(await Engine.open({ root }, { namespace: new ExecNamespace() })),
 };
 const PHASES = { up: 'Pod, apply to ready', down: 'Pod, delete to gone' };
 

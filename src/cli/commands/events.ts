@@ -1,4 +1,4 @@
-import type { VolumeEvent } from '../../manager/status.js';
+import type { VolumeEvent } from '../../manager/events.js';
 import { Client } from '../client.js';
 import type { RootOptions } from '../define.js';
 import { EXIT } from '../exit.js';

@@ -3,7 +3,7 @@ import type { DaemonStatus } from '../../daemon/protocol.js';
 import type { ContainerStatus } from '../../manager/container-mounts.js';
 import type { PodStatus } from '../../manager/status.js';
 import type { Pod } from '../../spec/objects.js';
-import { allContainers } from '../../volume/pod-fields.js';
+import { allContainers } from '../../plugins/pod-fields.js';
 import { Client } from '../client.js';
 import type { RootOptions } from '../define.js';
 import { EXIT, UsageError } from '../exit.js';

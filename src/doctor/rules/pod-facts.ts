@@ -46,7 +46,12 @@ export function partsOf({ place, directory, mounts }: PodFacts): Part[] {
   const addVolume = (volume: directories.VolumeDirectory): Part =>
     add({ kind: 'volume', volume, path: `${place.path}/${layout.volumePath(volume)}`, mounts: [] });
   const addSubPaths = (name: string): Part =>
-    add({ kind: 'subPaths', name, path: `${place.path}/${layout.subPathsOf(name)}`, mounts: [] });
+    add({
+      kind: 'subPaths',
+      name,
+      path: `${place.path}/${layout.subPathDirectoryOf(name)}`,
+      mounts: [],
+    });
   const partOf = ({ target }: MountEntry): Part => {
     const [top, second, third] = below(place.path, target).split('/');
     if (top === layout.SUBPATHS && second) return addSubPaths(second);

@@ -2,7 +2,7 @@
 import { below, isWithin, split } from '../../mount/paths.js';
 import type { MountEntry } from '../../mount/table/entry.js';
 import type { MountTable } from '../../mount/table/mount-table.js';
-import { groupBy } from '../collections.js';
+import { groupBy } from '../../base/collections.js';
 import { caseOf, labelOf, type Case, type Finding } from '../finding.js';
 import type { KubeletRoot } from '../kubelet-root.js';
 import type { ListedPod, PodList } from '../pods/pod-list.js';

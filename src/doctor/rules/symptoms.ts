@@ -2,7 +2,7 @@
 import { isWithin } from '../../mount/paths.js';
 import type { MountEntry } from '../../mount/table/entry.js';
 import type { MountTable } from '../../mount/table/mount-table.js';
-import { groupBy } from '../collections.js';
+import { groupBy } from '../../base/collections.js';
 import type { Finding } from '../finding.js';
 import { isStopped } from '../standing.js';
 import { contentsOf, mountPointOf } from '../survey/directories.js';

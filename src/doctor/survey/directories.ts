@@ -6,7 +6,7 @@ import * as steps from '../../mount/steps.js';
 import * as layout from '../../spec/layout.js';
 import { CSI_RECORD, parseCsiRecord } from '../../teardown/owner.js';
 import type { Contents } from '../../teardown/site.js';
-import { mapLimited } from '../collections.js';
+import { mapLimited } from '../../base/collections.js';
 
 export const CSI = 'kubernetes.io/csi';
 
@@ -106,7 +106,7 @@ function askAboutPod(questions: Questions, pod: PodDirectory): void {
     questions.ask(listIfThere(`${pod.uid}/${path}`), (names) => names.sort().forEach(use));
   };
   const askAboutSubPaths = (volume: string): void => {
-    const path = layout.subPathsOf(volume);
+    const path = layout.subPathDirectoryOf(volume);
     pod.subPaths.push(volume);
     each(path, (container) =>
       each(`${path}/${container}`, (index) =>

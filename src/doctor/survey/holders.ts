@@ -1,11 +1,12 @@
 /** One pass over /proc, to answer for any number of pods. */
-import { identify, type Finding, type Holder } from '../../mount/holders/holder.js';
+import type { Holder } from '../../base/holder.js';
+import { identify, type Finding } from '../../mount/holders/holder.js';
 import { stackedOn } from '../../mount/holders/match.js';
 import { scanProcesses, type Reference, type Scan } from '../../mount/holders/scan.js';
 import type { Namespace } from '../../mount/namespace.js';
 import { isWithin } from '../../mount/paths.js';
 import { deviceOf, type MountEntry } from '../../mount/table/entry.js';
-import { groupBy } from '../collections.js';
+import { groupBy } from '../../base/collections.js';
 import { uidOfPath, type KubeletRoot } from '../kubelet-root.js';
 import { isKubeletsCopy } from './workloads.js';
 

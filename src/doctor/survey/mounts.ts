@@ -7,7 +7,7 @@ import { probeHealth, type Health } from '../../mount/probe.js';
 import * as steps from '../../mount/steps.js';
 import { deviceOf, hasServer, type MountEntry } from '../../mount/table/entry.js';
 import type { MountTable } from '../../mount/table/mount-table.js';
-import { groupBy, mapLimited } from '../collections.js';
+import { groupBy, mapLimited } from '../../base/collections.js';
 
 const PROBES_AT_ONCE = 128;
 

@@ -5,7 +5,7 @@ import { below, isWithin } from '../../mount/paths.js';
 import { deviceOf, pathInFilesystem, type MountEntry } from '../../mount/table/entry.js';
 import type { MountTable } from '../../mount/table/mount-table.js';
 import { namesIn } from '../../teardown/pod-directory.js';
-import { groupBy } from '../collections.js';
+import { groupBy } from '../../base/collections.js';
 import { findKubelets, listProcesses, type Kubelet, type Process } from '../kubelet-process.js';
 import { uidOfPath, type KubeletRoot } from '../kubelet-root.js';
 import { hostOf } from './mounts.js';

@@ -8,7 +8,7 @@ import { step, tolerating } from '../steps.js';
 import { deviceOf, type MountEntry } from '../table/entry.js';
 import { MountTable } from '../table/mount-table.js';
 import { unpackEntries } from '../table/packed-table.js';
-import type { Hold } from './holder.js';
+import type { Hold } from '../../base/holder.js';
 
 /** A mount namespace, and the first process in it. */
 export interface View {

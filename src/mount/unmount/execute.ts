@@ -6,6 +6,7 @@ import type { Place } from '../place.js';
 import { placeOfMount } from '../place-of-mount.js';
 import { probeHealth } from '../probe.js';
 import { deviceOf, peerGroupOf, type MountEntry } from '../table/entry.js';
+import { unmountOne } from './one.js';
 import { layersOf, mountsOf, type UnmountPlan } from './plan.js';
 
 export type Trouble = 'busy' | 'dead' | 'unresponsive';
@@ -122,15 +123,10 @@ class Execution {
   }
 
   async #unmount(plan: UnmountPlan, flags: number): Promise<boolean> {
-    const { driver, index } = this.#anchor.namespace;
+    const { index } = this.#anchor.namespace;
     const { mount } = plan;
     try {
-      const result = await driver.unmount(
-        this.#placeOf(plan),
-        mount.id,
-        flags,
-        this.#optionsFor(plan),
-      );
+      const result = await unmountOne(this.#placeOf(plan), mount.id, flags, this.#optionsFor(plan));
       if (result !== 'unmounted') return false;
     } catch (error) {
       if (!hasCode(error, 'ETIMEDOUT')) throw error;

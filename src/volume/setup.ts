@@ -1,34 +1,43 @@
 import type { Results } from '../mount/native/step.js';
 import type { Place } from '../mount/place.js';
 import type { Location, Step } from '../mount/steps.js';
-import type { Pod } from '../spec/objects.js';
 import type { Notice } from '../spec/volume-error.js';
 import type { Site } from '../teardown/site.js';
-import type { VolumeSource } from './plugin.js';
 import { SourceQueue, type SourceCall } from './source-queue.js';
 
-/** One run of one volume's setup: where it goes, and what the built-in helpers need. */
-export interface VolumeSite {
-  readonly pod: Pod;
-  readonly source: VolumeSource;
+export const NOT_MOUNTED: Location = { isMountPoint: false, mountId: -1 };
+
+/** How a consumer wants a volume, whatever its kind. */
+export interface VolumeOptions {
+  readonly consumerUid: string;
+  /** What its consumer calls it. */
+  readonly label: string;
+  readonly readOnly: boolean;
+  readonly mountOptions: readonly string[];
+  readonly fsGroup: number | undefined;
+  readonly fsGroupChangePolicy: 'Always' | 'OnRootMismatch' | undefined;
+}
+
+/** One run of one volume's setup: where it goes, and what a driver and its helpers need. */
+export interface VolumeSetup extends VolumeOptions {
+  readonly root: Place;
   /** The last name of its directory, which also names its subPaths' directory. */
   readonly directory: string;
-  readonly podDirectory: Place;
+  readonly consumerDirectory: Place;
   /** The volume's directory itself, below any mount on it. Its batches fail while it has one. */
   readonly place: Place;
   /** What is on top there. Helpers that mount or unmount keep it current. */
-  top: Location;
+  top: Location & { isOwnTmpfs?: boolean };
   /** `top` is someone else's mount, which stays. Nothing in it may be made or changed. */
   isCovered: boolean;
   readonly isSecret: boolean;
   readonly isRaw: boolean;
-  readonly readOnly: boolean;
   /** The mode of the directories that lead to volumes. */
   readonly parentMode: number;
   /** It has been ready, and not applied since. Whatever is missing now was taken away. */
   readonly isRepair: boolean;
-  /** Whether a ready volume of another pod has the same device or PersistentVolume. */
-  readonly isSharedWithOtherPods: boolean;
+  /** The paths of the volumes that it depends on, by name. */
+  readonly dependencies: Readonly<Record<string, string>>;
   readonly signal: AbortSignal;
   notify(notice: Notice): void;
   /** Shows in status what a long step is doing, and gives its concurrency slot to another. */
@@ -42,7 +51,7 @@ export interface VolumeSite {
 }
 
 /** The root of what the pod sees: the mount on top of the volume's directory, or that directory. */
-export function contentsOf({ place, top }: VolumeSite): Place {
+export function rootOf({ place, top }: VolumeSetup): Place {
   return top.isMountPoint ? place.mounted(top.mountId) : place;
 }
 
@@ -53,7 +62,7 @@ const SLOW_SOURCE_MS = 2000;
  * when the volume is no longer wanted: the batch then stops after the step that it is in.
  */
 export async function askSource<Result>(
-  asker: Pick<VolumeSite, 'signal' | 'reportProgress'>,
+  asker: Pick<VolumeSetup, 'signal' | 'reportProgress'>,
   { namespace, path }: Pick<Place, 'namespace' | 'path'>,
   call: SourceCall<Result>,
   label = path,
@@ -69,10 +78,10 @@ export async function askSource<Result>(
 }
 
 export function lookAtSource<const Steps extends readonly Step[]>(
-  site: VolumeSite,
+  setup: VolumeSetup,
   source: Place,
   steps: Steps,
   label?: string,
 ): Promise<Results<Steps>> {
-  return askSource(site, source, (options) => source.run(steps, options), label);
+  return askSource(setup, source, (options) => source.run(steps, options), label);
 }

@@ -1,19 +1,9 @@
-import type { Locator } from '../block/request.js';
+/** The public contract of an embedder's kind of volume. plugin-adapter.ts makes a driver of it. */
 import type { Mounter } from '../mount/mounter.js';
-import type { ConfigMap, PersistentVolume, Pod, Secret, Volume } from '../spec/objects.js';
+import type { Resolver } from '../plugins/kind.js';
+import type { Pod } from '../spec/objects.js';
 import type { Contents } from '../teardown/site.js';
-import type { VolumeSite } from './volume-site.js';
-
-/** A volume of a pod's spec. For a claim, it also has the PersistentVolume that is bound to it. */
-export interface VolumeSource extends Volume {
-  readonly persistentVolume?: PersistentVolume;
-}
-
-/** Objects in the pod's namespace. The volume is resolved again when one that it asked for changes. */
-export interface Lookup {
-  secret(name: string): Secret | undefined;
-  configMap(name: string): ConfigMap | undefined;
-}
+import type { VolumeFile } from '../volume/payload.js';
 
 /** A block device, which is staged once and shared by the pods that use it. */
 export interface Device {
@@ -23,19 +13,6 @@ export interface Device {
   find(): Promise<string | undefined> | string | undefined;
   /** ext4 by default. */
   fsType?: string | undefined;
-  /** @internal In place of `find`, for a device whose identity can be verified. */
-  locate?: Locator;
-  /** @internal Further arguments for mkfs. */
-  mkfsOptions?: ((fsType: string) => string[]) | undefined;
-}
-
-export interface VolumeFile {
-  /** Relative, with no "..". */
-  path: string;
-  content: Uint8Array | string;
-  /** 0644 by default. */
-  mode?: number | undefined;
-  uid?: number | undefined;
 }
 
 export interface TearDownContext {
@@ -71,8 +48,6 @@ export interface SetUpContext extends TearDownContext {
    * `dependencies`. It follows no symlink and enters no mount there, and leaves what exists.
    */
   makeDirectory(path: string, options?: { mode?: number | undefined }): Promise<void>;
-  /** @internal */
-  readonly site: VolumeSite;
 }
 
 export interface SetUpResult {
@@ -80,27 +55,18 @@ export interface SetUpResult {
   path: string;
   /** Asks for `setUp` to run again after this long, for contents that expire. */
   refreshInMs?: number | undefined;
-  /** @internal Why some of its contents could not be renewed. */
-  stale?: { reason: string; message: string } | undefined;
 }
 
-export interface VolumePlugin<Spec = unknown> {
+export interface VolumePlugin<Spec = unknown> extends Resolver<Spec> {
   /** Also its directory, with "/" as "~", and the `csi.driver` that chooses an embedder's plugin. */
   readonly name: string;
   /** What teardown does with files left in its directory: `kept` ones go to quarantine. */
   readonly contents: Contents;
-  /** Pure. Undefined if the source is not this plugin's. Throws VolumeError to wait or to fail. */
-  resolve(source: VolumeSource, pod: Pod, lookup: Lookup): Spec | undefined;
   /**
    * When this changes, the volume is torn down and made anew. Any other change to the spec only
    * runs `setUp` again. By default it is the whole source.
    */
   identity?(spec: Spec): string;
-  /**
-   * Volumes of the same pod that are set up before this one, and torn down after it. A secret's
-   * files don't wait for that, so `tearDown` can't read them.
-   */
-  dependsOn?(spec: Spec): readonly string[];
   device?(spec: Spec, context: DeviceContext): Promise<Device | undefined> | Device | undefined;
   /** Idempotent: it also adopts, refreshes and repairs. `context.path` exists, as a directory. */
   setUp(spec: Spec, context: SetUpContext): Promise<SetUpResult>;
@@ -109,14 +75,8 @@ export interface VolumePlugin<Spec = unknown> {
    * It gets no spec, since an orphan has none.
    */
   tearDown?(context: TearDownContext): Promise<void>;
-  /** @internal It has no directory under the pod's, as with hostPath. */
-  readonly hasNoDirectory?: boolean;
-  /** @internal Its files can be made again, so teardown needn't wait for containers to let go. */
-  readonly isRegenerable?: boolean;
 }
 
 export interface DeviceContext {
   readonly mounter: Mounter;
-  /** @internal */
-  readonly site: VolumeSite;
 }

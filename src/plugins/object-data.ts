@@ -1,7 +1,7 @@
 /** Reading the Secrets and ConfigMaps that a pod refers to. A miss waits for the object. */
 import type { KeyRef, OptionalRef } from '../spec/objects.js';
 import { VolumeError } from '../spec/volume-error.js';
-import type { Lookup } from './plugin.js';
+import type { Lookup } from './kind.js';
 
 export type DataKind = 'Secret' | 'ConfigMap';
 

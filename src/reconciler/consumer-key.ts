@@ -1,22 +1,30 @@
+import { hash } from 'node:crypto';
 import { messageOf } from '../mount/errors.js';
 import { volumePath, type VolumeLocation } from '../spec/layout.js';
 import { VolumeError } from '../spec/volume-error.js';
 import type { PodRecord } from '../store/pod-record.js';
 import { Key, type Run } from './key.js';
-import type { DesiredPod, DesiredVolume, FoundPod, PodRef, ResolvedVolume } from './ports.js';
+import type {
+  DesiredConsumer,
+  DesiredVolume,
+  FoundConsumer,
+  ConsumerRef,
+  ResolvedVolume,
+} from './ports.js';
 import {
   VolumeKey,
   type Standing,
   type VolumeEnvironment,
-  type VolumeOwner,
+  type VolumeConsumer,
 } from './volume-key.js';
 
-export interface PodEnvironment<Work, Request, Staged> extends VolumeEnvironment<
+export interface ConsumerEnvironment<Work, Request, Staged> extends VolumeEnvironment<
   Work,
   Request,
   Staged
 > {
-  onPodChange(pod: PodKey<Work, Request, Staged>): void;
+  onConsumerChange(consumer: ConsumerKey<Work, Request, Staged>): void;
+  onRemoved(consumer: ConsumerRef): void;
 }
 
 export const resolved = <Work>({
@@ -40,34 +48,41 @@ const noCounts = (): Record<Standing, number> => ({
   failed: 0,
   leaving: 0,
 });
+const locationOf = ({ plugin, directory, isRaw }: VolumeLocation): VolumeLocation => ({
+  plugin,
+  directory,
+  ...(isRaw && { isRaw }),
+});
+const digestOf = (record: PodRecord): string => hash('sha256', JSON.stringify(record), 'base64');
 const NONE: readonly never[] = [];
 
-/** One pod directory. It decides which volume keys exist, and keeps the pod's record. */
-export class PodKey<Work, Request, Staged>
+/** One consumer directory. It decides which volume keys exist, and keeps the consumer's record. */
+export class ConsumerKey<Work, Request, Staged>
   extends Key
-  implements VolumeOwner<VolumeKey<Work, Request, Staged>>
+  implements VolumeConsumer<VolumeKey<Work, Request, Staged>>
 {
-  ref: PodRef;
-  /** Also set while the pod is condemned, if it has been applied again since. */
-  desired: DesiredPod<Work> | undefined;
-  /** Once condemned, the directory is removed whatever comes. */
-  isCondemned = false;
+  ref: ConsumerRef;
+  /** Also set while the consumer is deleted, if it has been applied again since. */
+  desired: DesiredConsumer<Work> | undefined;
+  /** Once deleted, the directory is removed whatever comes. */
+  isDeleted = false;
   isGone = false;
   /** By `volumePath`. */
   readonly volumes = new Map<string, VolumeKey<Work, Request, Staged>>();
-  /** Kept as volumes change, so that one's change costs the same however many the pod has. */
+  /** Kept as volumes change, so that one's change costs the same however many the consumer has. */
   counts = noCounts();
 
-  readonly #environment: PodEnvironment<Work, Request, Staged>;
-  /** The volumes that depend on others. Most pods have none. */
+  readonly #environment: ConsumerEnvironment<Work, Request, Staged>;
+  /** The volumes that depend on others. Most consumers have none. */
   #dependents: readonly VolumeKey<Work, Request, Staged>[] = NONE;
   #hasLostVolume = false;
   #mayExist = false;
+  /** A hash of it, which takes less memory. */
   #storedRecord: string | undefined;
   #isMarkedDeleted = false;
   readonly #onMarked: { resolve(): void; reject(error: Error): void }[] = [];
 
-  constructor(environment: PodEnvironment<Work, Request, Staged>, uid: string) {
+  constructor(environment: ConsumerEnvironment<Work, Request, Staged>, uid: string) {
     super(environment);
     this.#environment = environment;
     this.ref = { uid, name: '', namespace: '' };
@@ -77,28 +92,30 @@ export class PodKey<Work, Request, Staged>
     return this.#storedRecord !== undefined && !this.hasFailed;
   }
 
-  recover({ record, isDeleted, volumes }: FoundPod): void {
+  recover({ record, isDeleted, volumes }: FoundConsumer): void {
     this.#mayExist = true;
     if (record) {
       this.ref = { uid: this.ref.uid, name: record.name, namespace: record.namespace };
-      this.#storedRecord = JSON.stringify(record);
+      this.#storedRecord = digestOf(record);
     }
     for (const recorded of record?.volumes ?? []) {
-      const volume = this.#add(recorded.name, recorded, true);
+      const volume = this.#add(recorded.name, locationOf(recorded), true);
       volume.identity = recorded.identity ?? undefined;
       volume.dependsOn = recorded.dependsOn;
       if (recorded.identity === null) volume.retire();
     }
     for (const found of volumes) {
-      const volume = this.volumes.get(volumePath(found)) ?? this.#add(found.directory, found, true);
+      const volume =
+        this.volumes.get(volumePath(found)) ?? this.#add(found.directory, locationOf(found), true);
       if (found.device) volume.use(this.#environment.device(found.device));
     }
     for (const volume of this.volumes.values()) volume.isRecorded = true;
     this.#isMarkedDeleted = isDeleted;
-    if (isDeleted) void this.condemn();
+    if (isDeleted) void this.delete();
+    else this.recount();
   }
 
-  want(desired: DesiredPod<Work>): void {
+  want(desired: DesiredConsumer<Work>): void {
     const before = this.desired;
     this.desired = desired;
     this.ref = { uid: desired.uid, name: desired.name, namespace: desired.namespace };
@@ -113,11 +130,11 @@ export class PodKey<Work, Request, Staged>
         reason: 'FailedMount',
         cause,
         message,
-        pod: this.ref,
+        consumer: this.ref,
         volume: name,
       });
     }
-    if (!this.isCondemned) {
+    if (!this.isDeleted) {
       this.#arrangeVolumes(desired);
       this.restart();
     }
@@ -125,10 +142,10 @@ export class PodKey<Work, Request, Staged>
   }
 
   /** Resolves once the deletion would survive a crash. Rejects if that and teardown are both stuck. */
-  condemn(): Promise<void> {
+  delete(): Promise<void> {
     this.desired = undefined;
-    if (!this.isCondemned) {
-      this.isCondemned = true;
+    if (!this.isDeleted) {
+      this.isDeleted = true;
       for (const volume of this.volumes.values()) volume.retire();
       this.restart();
     }
@@ -192,7 +209,7 @@ export class PodKey<Work, Request, Staged>
       }
     }
     this.#hasLostVolume = true;
-    if (!this.isCondemned || this.volumes.size === 0) this.wake();
+    if (!this.isDeleted || this.volumes.size === 0) this.wake();
   }
 
   onVolumeChange(changed: VolumeKey<Work, Request, Staged>): void {
@@ -200,7 +217,7 @@ export class PodKey<Work, Request, Staged>
       const isAffected = volume === changed || volume.dependsOn.includes(changed.name);
       if (isAffected && volume.counted && !volume.isRetired) this.#count(volume, volume.standing);
     }
-    this.#environment.onPodChange(this);
+    this.#environment.onConsumerChange(this);
   }
 
   /** Comes after a change that may concern any of the volumes. */
@@ -219,7 +236,7 @@ export class PodKey<Work, Request, Staged>
       if (volume) this.#count(volume, volume.standing);
       else this.counts[standingOf(wanted, undefined)]++;
     }
-    this.#environment.onPodChange(this);
+    this.#environment.onConsumerChange(this);
   }
 
   #count(volume: VolumeKey<Work, Request, Staged>, standing: Standing | undefined): void {
@@ -228,14 +245,13 @@ export class PodKey<Work, Request, Staged>
     volume.counted = standing;
   }
 
-  #add(name: string, { plugin, directory, isRaw }: VolumeLocation, isFound: boolean) {
-    const location = { plugin, directory, ...(isRaw && { isRaw }) };
+  #add(name: string, location: VolumeLocation, isFound: boolean) {
     const volume = new VolumeKey(this.#environment, this, { name, location, isFound });
     this.volumes.set(volumePath(location), volume);
     return volume;
   }
 
-  #arrangeVolumes({ volumes: wanted }: DesiredPod<Work>): void {
+  #arrangeVolumes({ volumes: wanted }: DesiredConsumer<Work>): void {
     const unresolved = new Set(wanted.filter((each) => !resolved(each)).map(({ name }) => name));
     const kept = new Map<VolumeKey<Work, Request, Staged>, Work | undefined>();
     for (const volume of this.volumes.values()) {
@@ -246,7 +262,7 @@ export class PodKey<Work, Request, Staged>
     }
     for (const desired of wanted) {
       const target = resolved(desired);
-      const volume = target && this.volumes.get(volumePath(target));
+      const volume = target && this.volumes.get(volumePath(target.location));
       if (!volume || volume.isRetired || (volume.identity ?? target.identity) !== target.identity)
         continue;
       Object.assign(volume, {
@@ -265,15 +281,15 @@ export class PodKey<Work, Request, Staged>
     const leavingDirectories = new Set(retired.map(({ location }) => location.directory));
     for (const desired of wanted) {
       const target = resolved(desired);
-      if (!target || this.volumes.has(volumePath(target))) continue;
+      if (!target || this.volumes.has(volumePath(target.location))) continue;
       const names = [desired.name, ...target.dependsOn];
       if (
-        leavingDirectories.has(target.directory) ||
+        leavingDirectories.has(target.location.directory) ||
         names.some((name) => leavingNames.has(name))
       ) {
         continue;
       }
-      const volume = this.#add(desired.name, target, false);
+      const volume = this.#add(desired.name, target.location, false);
       Object.assign(volume, { identity: target.identity, dependsOn: target.dependsOn });
       volume.assign(target.work);
     }
@@ -289,7 +305,7 @@ export class PodKey<Work, Request, Staged>
 
   protected async work(run: Run): Promise<void> {
     if (this.isGone) return;
-    await (this.isCondemned ? this.#remove(run) : this.#record());
+    await (this.isDeleted ? this.#remove(run) : this.#record());
   }
 
   async #record(): Promise<void> {
@@ -314,13 +330,13 @@ export class PodKey<Work, Request, Staged>
             : [],
       ),
     };
-    const text = JSON.stringify(record);
-    let isStored = text === this.#storedRecord;
+    const digest = digestOf(record);
+    let isStored = digest === this.#storedRecord;
     try {
       if (!isStored) {
         this.#mayExist = true;
-        await this.#environment.pods.recordPod(this.ref.uid, record);
-        this.#storedRecord = text;
+        await this.#environment.operations.record(this.ref.uid, record);
+        this.#storedRecord = digest;
         isStored = true;
       }
       this.succeed();
@@ -342,7 +358,7 @@ export class PodKey<Work, Request, Staged>
   async #markDeleted(): Promise<VolumeError | undefined> {
     try {
       if (this.#mayExist && !this.#isMarkedDeleted) {
-        await this.#environment.pods.markDeleted(this.ref.uid);
+        await this.#environment.operations.markDeleted(this.ref.uid);
       }
     } catch (cause) {
       const message = `teardown goes on, but a crash would undo the deletion: ${messageOf(cause)}`;
@@ -366,28 +382,28 @@ export class PodKey<Work, Request, Staged>
       throw unmarked;
     }
     try {
-      if (this.#mayExist) await this.#environment.pods.removePod(this.ref.uid, run);
+      if (this.#mayExist) await this.#environment.operations.remove(this.ref.uid, run);
     } catch (error) {
       tellWaiters(unmarked);
       throw error;
     }
     if (unmarked) tellWaiters(await this.#markDeleted());
     this.succeed();
-    this.isCondemned = this.#isMarkedDeleted = this.#mayExist = false;
+    this.isDeleted = this.#isMarkedDeleted = this.#mayExist = false;
     this.#storedRecord = undefined;
     this.isGone = this.desired === undefined;
-    this.notify({ type: 'Normal', reason: 'PodRemoved', message: 'nothing of the pod is left' });
-    // Now, and not after the run: whoever hears that event must not find the pod still there.
+    this.#environment.onRemoved(this.ref);
+    // Now, and not after the run: whoever hears of that must not find the consumer still there.
     if (this.desired) this.want(this.desired);
     else this.recount();
   }
 
   protected subject() {
-    return { pod: this.ref };
+    return { consumer: this.ref };
   }
 
   protected failureReason(): string {
-    return this.isCondemned ? 'FailedUnmount' : 'FailedMount';
+    return this.isDeleted ? 'FailedUnmount' : 'FailedMount';
   }
 
   protected mayGiveUp(): boolean {
@@ -395,6 +411,6 @@ export class PodKey<Work, Request, Staged>
   }
 
   protected afterRun(): void {
-    this.#environment.onPodChange(this);
+    this.#environment.onConsumerChange(this);
   }
 }

@@ -1,5 +1,5 @@
 import type { Pod } from '../spec/objects.js';
-import type { VolumeSource } from './plugin.js';
+import type { VolumeSource } from './kind.js';
 
 /**
  * The comma-separated entries of an annotation about a volume. A pod speaks only for its inline

@@ -1,8 +1,8 @@
 import type { VolumeLocation } from '../spec/layout.js';
 import { VolumeError } from '../spec/volume-error.js';
 import { waitOf, type Wait } from './key.js';
-import { standingOf, type PodKey } from './pod-key.js';
-import type { DesiredVolume, PodRef, Staleness } from './ports.js';
+import { standingOf, type ConsumerKey } from './consumer-key.js';
+import type { DesiredVolume, ConsumerRef, Staleness } from './ports.js';
 import type { Standing, VolumeKey } from './volume-key.js';
 
 /** `failed` means that no retry can help. `recovered` was found on disk, and is not yet claimed. */
@@ -17,7 +17,7 @@ export interface VolumeState extends Wait {
   stale?: Staleness;
 }
 
-export interface PodState extends PodRef, Wait {
+export interface ConsumerState extends ConsumerRef, Wait {
   phase: Phase;
   volumes: VolumeState[];
 }
@@ -34,19 +34,19 @@ const PHASES: Record<Standing, Phase> = {
   leaving: 'terminating',
 };
 
-export function phaseOf<W, R, S>(pod: PodKey<W, R, S>): Phase {
-  if (pod.isCondemned) return 'terminating';
-  if (!pod.desired) return 'recovered';
-  const { failed, working, blocked } = pod.counts;
+export function phaseOf<W, R, S>(consumer: ConsumerKey<W, R, S>): Phase {
+  if (consumer.isDeleted) return 'terminating';
+  if (!consumer.desired) return 'recovered';
+  const { failed, working, blocked } = consumer.counts;
   if (failed > 0) return 'failed';
-  return working + blocked > 0 || !pod.hasDirectory ? 'pending' : 'ready';
+  return working + blocked > 0 || !consumer.hasDirectory ? 'pending' : 'ready';
 }
 
-export function progressOf<W, R, S>(pod: PodKey<W, R, S>): Progress {
-  const { leaving, failed, working, rechecking, blocked } = pod.counts;
-  if (pod.isCondemned || leaving > 0) return 'working';
-  if (!pod.desired) return 'done';
-  if (!pod.hasDirectory || working + rechecking > 0) return 'working';
+export function progressOf<W, R, S>(consumer: ConsumerKey<W, R, S>): Progress {
+  const { leaving, failed, working, rechecking, blocked } = consumer.counts;
+  if (consumer.isDeleted || leaving > 0) return 'working';
+  if (!consumer.desired) return 'done';
+  if (!consumer.hasDirectory || working + rechecking > 0) return 'working';
   return failed + blocked > 0 ? 'blocked' : 'done';
 }
 
@@ -63,7 +63,7 @@ function stateOfKey<W, R, S>(volume: VolumeKey<W, R, S>, phase: Phase): VolumeSt
 }
 
 function stateOfWanted<W, R, S>(
-  pod: PodKey<W, R, S>,
+  consumer: ConsumerKey<W, R, S>,
   wanted: DesiredVolume<W>,
   volume: VolumeKey<W, R, S> | undefined,
 ): VolumeState {
@@ -75,28 +75,28 @@ function stateOfWanted<W, R, S>(
     const stale = volume?.hasBeenReady && { stale: { reason, message } };
     return { name, phase, location, path: volume?.path, ...waitOf(resolution), ...stale };
   }
-  if (volume && (volume.isRecorded || !pod.hasFailed)) return stateOfKey(volume, phase);
+  if (volume && (volume.isRecorded || !consumer.hasFailed)) return stateOfKey(volume, phase);
   const replacing = { reason: 'Replacing', message: 'the old volume must go first', attempts: 0 };
   return {
     name,
     phase,
-    location: resolution,
+    location: resolution.location,
     path: undefined,
-    ...(volume ? pod.wait() : replacing),
+    ...(volume ? consumer.wait() : replacing),
   };
 }
 
-export function stateOf<W, R, S>(pod: PodKey<W, R, S>): PodState {
-  const phase = phaseOf(pod);
-  const wanted = pod.isCondemned ? [] : (pod.desired?.volumes ?? []);
+export function stateOf<W, R, S>(consumer: ConsumerKey<W, R, S>): ConsumerState {
+  const phase = phaseOf(consumer);
+  const wanted = consumer.isDeleted ? [] : (consumer.desired?.volumes ?? []);
   const names = new Set(wanted.map(({ name }) => name));
-  const live = pod.liveVolumes();
-  const others = [...pod.volumes.values()].filter(
+  const live = consumer.liveVolumes();
+  const others = [...consumer.volumes.values()].filter(
     (volume) => volume.isRetired || !names.has(volume.name),
   );
   const volumes = [
-    ...wanted.map((volume) => stateOfWanted(pod, volume, live.get(volume.name))),
+    ...wanted.map((volume) => stateOfWanted(consumer, volume, live.get(volume.name))),
     ...others.map((volume) => stateOfKey(volume, volume.isRetired ? 'terminating' : 'recovered')),
   ];
-  return { ...pod.ref, phase, ...pod.wait(), volumes };
+  return { ...consumer.ref, phase, ...consumer.wait(), volumes };
 }
