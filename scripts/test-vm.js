@@ -95,7 +95,7 @@ const named = process.argv.slice(2);
 const files =
   named.length > 0
     ? named
-    : ['test/vm', 'test/mount', 'test/volumes']
+    : ['test/vm', 'test/mount', 'test/core/volume', 'test/drivers']
         .flatMap((folder) => filesIn(folder))
         .filter((file) => file.endsWith('.test.js'));
 for (const kernel of KERNELS) await runOn(kernel, files);

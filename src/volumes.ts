@@ -1,12 +1,16 @@
 /** Whole pod volumes, in your own process. */
-export { VolumeManager } from './manager/volume-manager.js';
-export { VolumeError } from './spec/volume-error.js';
+export { VolumeManager } from './frontends/pods/volume-manager.js';
+export { VolumeError } from './base/volume-error.js';
 
-export type { ContainerStatus } from './manager/container-mounts.js';
-export type { VolumeEvent } from './manager/events.js';
-export type { Keep } from './manager/keep.js';
-export type { VolumeManagerOptions } from './manager/options.js';
-export type { DeviceStatus, PodStatus, Status, VolumeStatus } from './manager/status.js';
-export type { TokenProvider } from './plugins/index.js';
-export type { Lookup, VolumeSource } from './plugins/kind.js';
-export type { SetUpContext, TearDownContext, VolumePlugin } from './manager/plugin.js';
+export type { ContainerStatus } from './frontends/pods/container-mounts.js';
+export type { VolumeEvent } from './frontends/pods/events.js';
+export type { Keep } from './frontends/pods/keep.js';
+export type { VolumeManagerOptions } from './frontends/pods/options.js';
+export type { DeviceStatus, PodStatus, Status, VolumeStatus } from './frontends/pods/status.js';
+export type { TokenProvider } from './drivers/index.js';
+export type { Lookup, VolumeSource } from './drivers/kind.js';
+export type {
+  SetUpContext,
+  TearDownContext,
+  VolumePlugin,
+} from './frontends/pods/plugins/plugin.js';

@@ -1,12 +1,12 @@
 /** Where devices are staged under the root, and what the kernel has there now. */
 import { expectDevice, type DeviceNumber } from '../mount/block-steps.js';
-import { ignoring } from '../mount/errors.js';
-import { below, isWithin, split } from '../mount/paths.js';
+import { ignoring } from '../base/errors.js';
+import { below, isWithin, split } from '../base/paths.js';
 import { Place } from '../mount/place.js';
 import * as steps from '../mount/steps.js';
 import { isBlockBacked, type MountEntry } from '../mount/table/entry.js';
 import type { MountTable } from '../mount/table/mount-table.js';
-import { CONSUMER_DIRECTORIES, PLUGINS, VOLUME_DEVICES } from '../spec/layout.js';
+import { CONSUMER_DIRECTORIES, PLUGINS, VOLUME_DEVICES } from '../store/layout.js';
 import { readRecord, writeRecord } from '../store/record.js';
 import * as records from './records.js';
 import type { DeviceName } from './request.js';

@@ -1,7 +1,7 @@
 import { openUevents, readUevents } from '../mount/block-steps.js';
 import { closeHandle } from '../mount/handle.js';
-import { Namespace } from '../mount/namespace.js';
-import { listenForNews } from '../mount/news.js';
+import { MountNamespace } from '../mount/namespace.js';
+import { listenTo } from '../mount/listen.js';
 
 // Changes don't count: our own loop devices and mkfs raise them, so retries would wake themselves.
 function mayBeArrival(message: Buffer | null): boolean {
@@ -14,12 +14,12 @@ export function watchArrivals(
   onArrival: () => void,
   onError: (error: unknown) => void,
 ): () => void {
-  const [socket] = Namespace.own.runSync([openUevents]);
-  const onNews = (): void => {
-    const [messages] = Namespace.own.runSync([readUevents(socket)]);
+  const [socket] = MountNamespace.own.runSync([openUevents]);
+  const onReadable = (): void => {
+    const [messages] = MountNamespace.own.runSync([readUevents(socket)]);
     if (messages.some(mayBeArrival)) onArrival();
   };
-  const stop = listenForNews({ handle: socket, priority: false }, onNews, onError);
+  const stop = listenTo({ handle: socket, priority: false }, onReadable, onError);
   return () => {
     stop();
     closeHandle(socket);

@@ -1,14 +1,14 @@
 /** Whether a device is in use, and by whom. */
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { DeviceNumber } from '../mount/block-steps.js';
-import { ignoring } from '../mount/errors.js';
+import { ignoring } from '../base/errors.js';
 import type { Holder } from '../base/holder.js';
 import { describeHolders, findHoldersOfDevice } from '../mount/holders.js';
 import { identify } from '../mount/holders/holder.js';
 import { holdersOfDevice, holdersOfPath } from '../mount/holders/match.js';
 import { scanProcesses } from '../mount/holders/scan.js';
-import type { Namespace } from '../mount/namespace.js';
-import { VolumeError, waiting } from '../spec/volume-error.js';
+import type { MountNamespace } from '../mount/namespace.js';
+import { VolumeError, waiting } from '../base/volume-error.js';
 import type { Disk } from './disk.js';
 import { describeDevice } from './sysfs.js';
 
@@ -38,7 +38,7 @@ export async function isUnclaimed(disk: Disk): Promise<boolean> {
  * detach, so a search that runs out of time throws.
  */
 export async function openersOf(
-  namespace: Namespace,
+  namespace: MountNamespace,
   device: DeviceNumber & { path: string },
   image?: Disk,
 ): Promise<Holder[]> {
@@ -63,7 +63,7 @@ export async function openersOf(
 
 /** Call it with the device closed, or we would be among the holders. */
 export async function explainBusy(
-  namespace: Namespace,
+  namespace: MountNamespace,
   device: DeviceNumber,
   subject: string,
 ): Promise<VolumeError> {

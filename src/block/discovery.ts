@@ -1,7 +1,7 @@
 /** Finding an attached disk by what it says it is. Links and names only ever propose. */
 import type { DeviceNumber } from '../mount/block-steps.js';
-import type { Namespace } from '../mount/namespace.js';
-import { VolumeError, waiting } from '../spec/volume-error.js';
+import type { MountNamespace } from '../mount/namespace.js';
+import { VolumeError, waiting } from '../base/volume-error.js';
 import type { Locator } from './request.js';
 import { rescanScsiHosts } from './rescan.js';
 import * as sysfs from './sysfs.js';
@@ -28,7 +28,7 @@ function describe({ name, serials: [serial] }: sysfs.SysfsDisk): string {
 
 /** Says why nothing matches, naming the link or name that would have misled. */
 async function explainAbsence(
-  namespace: Namespace,
+  namespace: MountNamespace,
   identity: DiskIdentity,
   disks: readonly sysfs.SysfsDisk[],
   scanFailure: string | undefined,
@@ -46,7 +46,10 @@ async function explainAbsence(
   return waiting('DeviceNotFound', `${absent} yet: no disk has its serial${orName}${unscanned}`);
 }
 
-async function findDisk(namespace: Namespace, identity: DiskIdentity): Promise<sysfs.SysfsDisk> {
+async function findDisk(
+  namespace: MountNamespace,
+  identity: DiskIdentity,
+): Promise<sysfs.SysfsDisk> {
   const disks = await sysfs.listDisks(namespace);
   const bySerial = disks.filter(({ serials }) => serials.some((each) => identity.hasSerial(each)));
   const matches =
@@ -64,7 +67,7 @@ async function findDisk(namespace: Namespace, identity: DiskIdentity): Promise<s
 }
 
 async function findDevice(
-  namespace: Namespace,
+  namespace: MountNamespace,
   identity: DiskIdentity,
 ): Promise<{ disk: sysfs.SysfsDisk; device: DeviceNumber }> {
   const { id, partition } = identity;

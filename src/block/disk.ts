@@ -1,6 +1,6 @@
 import * as block from '../mount/block-steps.js';
 import { closeHandle, type Handle } from '../mount/handle.js';
-import type { Namespace } from '../mount/namespace.js';
+import type { MountNamespace } from '../mount/namespace.js';
 import { Place } from '../mount/place.js';
 import * as steps from '../mount/steps.js';
 import { isBlockDevice, nodeNumber } from './sysfs.js';
@@ -12,13 +12,22 @@ export class Disk {
   readonly handle: Handle;
   readonly status: steps.Status;
 
-  private constructor(namespace: Namespace, handle: Handle, path: string, status: steps.Status) {
+  private constructor(
+    namespace: MountNamespace,
+    handle: Handle,
+    path: string,
+    status: steps.Status,
+  ) {
     this.place = Place.of(namespace, handle, path);
     this.handle = handle;
     this.status = status;
   }
 
-  static async open(namespace: Namespace, path: string, mode: block.OpenMode = {}): Promise<Disk> {
+  static async open(
+    namespace: MountNamespace,
+    path: string,
+    mode: block.OpenMode = {},
+  ): Promise<Disk> {
     const [, resolved, status, handle] = await namespace.run([
       steps.open(path),
       steps.realPath,

@@ -1,8 +1,8 @@
-import { below } from '../mount/paths.js';
+import { below } from '../base/paths.js';
 import type { Place } from '../mount/place.js';
-import { PLUGINS, VOLUME_DEVICES } from '../spec/layout.js';
+import { PLUGINS, VOLUME_DEVICES } from '../store/layout.js';
 import { DamagedRecordError, isTemporaryName, readRecord } from '../store/record.js';
-import { namesIn } from '../teardown/pod-directory.js';
+import { namesIn } from '../teardown/consumer-directory.js';
 import { MOUNTS, outermostTargets } from './area.js';
 import { HOLDING_FORMAT, holdingsIn, type Holding } from './records.js';
 import type { DeviceName } from './request.js';

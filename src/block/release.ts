@@ -1,11 +1,11 @@
 /** Unstaging, and the proof that a device is safe to detach. */
 import { detachLoop } from '../mount/block-steps.js';
-import { ignoring } from '../mount/errors.js';
+import { ignoring } from '../base/errors.js';
 import type { Place } from '../mount/place.js';
 import { removeEmpty } from '../mount/steps.js';
 import { isBlockBacked } from '../mount/table/entry.js';
-import { PLUGINS, QUARANTINE } from '../spec/layout.js';
-import { waiting } from '../spec/volume-error.js';
+import { PLUGINS, QUARANTINE } from '../store/layout.js';
+import { waiting } from '../base/volume-error.js';
 import { readRecord, removeRecord } from '../store/record.js';
 import type { Site, TeardownPolicy } from '../teardown/site.js';
 import { tearDown } from '../teardown/tear-down.js';

@@ -1,7 +1,7 @@
 import type { DeviceNumber } from '../mount/block-steps.js';
-import type { Namespace } from '../mount/namespace.js';
+import type { MountNamespace } from '../mount/namespace.js';
 import type { Place } from '../mount/place.js';
-import type { Notice } from '../spec/volume-error.js';
+import type { Notice } from '../base/volume-error.js';
 
 /** On a PersistentVolume, or on the pod for an inline volume. It lists device ids. */
 export const SKIP_ZERO_CHECK = 'mountwarden/skip-zero-check';
@@ -23,7 +23,7 @@ export interface FoundDevice {
 }
 
 /** Throws a VolumeError that says why not, while the device can't be found. */
-export type Locator = (namespace: Namespace) => Promise<FoundDevice>;
+export type Locator = (namespace: MountNamespace) => Promise<FoundDevice>;
 
 /** How one volume wants a device. */
 export interface DeviceRequest {

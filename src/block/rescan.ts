@@ -1,9 +1,9 @@
 /** Some hypervisors attach a SCSI disk and announce nothing, so the kernel must be told to look. */
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { ignoring, messageOf } from '../mount/errors.js';
+import { ignoring, messageOf } from '../base/errors.js';
 import { closeHandle, descriptorOf } from '../mount/handle.js';
-import type { Namespace } from '../mount/namespace.js';
+import type { MountNamespace } from '../mount/namespace.js';
 import { keep, list, open } from '../mount/steps.js';
 
 const HOSTS = '/sys/class/scsi_host';
@@ -14,7 +14,7 @@ let lastRoundAt = -Infinity;
 const failures = new Map<string, string>();
 
 /** A child writes, since a failing controller keeps the writer unkillable, and so from exiting. */
-async function scan(namespace: Namespace, file: string): Promise<void> {
+async function scan(namespace: MountNamespace, file: string): Promise<void> {
   const [, handle] = await namespace.run([open(file), keep]);
   try {
     // Any channel, any target, any unit.
@@ -29,7 +29,7 @@ async function scan(namespace: Namespace, file: string): Promise<void> {
   }
 }
 
-async function startRound(namespace: Namespace): Promise<void> {
+async function startRound(namespace: MountNamespace): Promise<void> {
   lastRoundAt = performance.now();
   const listed = await namespace.run([open(HOSTS), list()]).catch(ignoring('ENOENT'));
   const hosts = listed?.[1] ?? [];
@@ -46,7 +46,7 @@ async function startRound(namespace: Namespace): Promise<void> {
 }
 
 /** Starts the scans that are due, and waits for none. Gives why an earlier one failed, if one did. */
-export async function rescanScsiHosts(namespace: Namespace): Promise<string | undefined> {
+export async function rescanScsiHosts(namespace: MountNamespace): Promise<string | undefined> {
   if (performance.now() - lastRoundAt >= PAUSE_MS) await startRound(namespace);
   return [...failures.values()][0];
 }

@@ -1,8 +1,8 @@
 import { lockDisk, type DeviceNumber } from '../mount/block-steps.js';
-import { hasCode, ignoring } from '../mount/errors.js';
+import { hasCode, ignoring } from '../base/errors.js';
 import type { Place } from '../mount/place.js';
 import { deviceOf } from '../mount/table/entry.js';
-import { failure, VolumeError, waiting } from '../spec/volume-error.js';
+import { failure, VolumeError, waiting } from '../base/volume-error.js';
 import { READ_ONLY_NODE, rootOf, StagingArea, type Staging } from './area.js';
 import { explainBusy, isUnclaimed, passesSoon } from './busy.js';
 import { nameOf, type Candidate } from './candidate.js';

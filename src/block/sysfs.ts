@@ -1,11 +1,11 @@
 /** What the kernel says of block devices. None of it needs udev. */
 import { readAttribute, type DeviceNumber } from '../mount/block-steps.js';
-import { ignoring } from '../mount/errors.js';
-import type { Namespace } from '../mount/namespace.js';
+import { ignoring } from '../base/errors.js';
+import type { MountNamespace } from '../mount/namespace.js';
 import { Place } from '../mount/place.js';
 import * as steps from '../mount/steps.js';
 import { deviceOf } from '../mount/table/entry.js';
-import { VolumeError, waiting } from '../spec/volume-error.js';
+import { VolumeError, waiting } from '../base/volume-error.js';
 
 const DISKS = '/sys/block';
 const BY_NUMBER = '/sys/dev/block';
@@ -37,7 +37,7 @@ function parseNumber(text: string | null | undefined): DeviceNumber | undefined 
   return match ? { major: Number(match[1]), minor: Number(match[2]) } : undefined;
 }
 
-async function namesIn(namespace: Namespace, directory: string): Promise<string[]> {
+async function namesIn(namespace: MountNamespace, directory: string): Promise<string[]> {
   const listed = await namespace
     .run([steps.open(directory), steps.list()])
     .catch(ignoring('ENOENT'));
@@ -48,7 +48,7 @@ async function namesIn(namespace: Namespace, directory: string): Promise<string[
 /** Disks with a read that is past its deadline. Each search would leave them one more thread. */
 const silentDisks = new Set<string>();
 
-async function readDisk(namespace: Namespace, name: string): Promise<SysfsDisk[]> {
+async function readDisk(namespace: MountNamespace, name: string): Promise<SysfsDisk[]> {
   if (silentDisks.has(name)) return [];
   const files = ['dev', 'serial', 'device/serial', 'device/wwid', 'device/vpd_pg80'];
   const reads = files.map((file) =>
@@ -79,13 +79,13 @@ async function readDisk(namespace: Namespace, name: string): Promise<SysfsDisk[]
   return [{ name, ...number, serials }];
 }
 
-export async function listDisks(namespace: Namespace): Promise<SysfsDisk[]> {
+export async function listDisks(namespace: MountNamespace): Promise<SysfsDisk[]> {
   const names = (await namesIn(namespace, DISKS)).toSorted();
   return (await Promise.all(names.map((name) => readDisk(namespace, name)))).flat();
 }
 
 export async function findPartition(
-  namespace: Namespace,
+  namespace: MountNamespace,
   disk: SysfsDisk,
   partition: number,
 ): Promise<DeviceNumber | undefined> {
@@ -110,7 +110,7 @@ export interface DeviceFacts {
 
 /** Undefined if the machine has no such device. */
 export async function describeDevice(
-  namespace: Namespace,
+  namespace: MountNamespace,
   number: DeviceNumber,
 ): Promise<DeviceFacts | undefined> {
   const directory = `${BY_NUMBER}/${numberText(number)}`;
@@ -135,7 +135,7 @@ export async function describeDevice(
 
 /** The attached loop devices. This opens none of them, so a hung one can't block it. */
 export async function listLoops(
-  namespace: Namespace,
+  namespace: MountNamespace,
 ): Promise<{ path: string; backingFile: string }[]> {
   const names = (await namesIn(namespace, DISKS)).filter((name) => /^loop\d+$/.test(name));
   const files = await namespace.run(
@@ -151,7 +151,7 @@ export const isBlockDevice = ({ mode }: steps.Status): boolean => (mode & 0o1700
 
 /** The device that a path leads to, if it leads to one. */
 export async function deviceAt(
-  namespace: Namespace,
+  namespace: MountNamespace,
   path: string,
 ): Promise<DeviceNumber | undefined> {
   const found = await Place.at(namespace, path)
@@ -162,7 +162,7 @@ export async function deviceAt(
 
 /** The kernel's own node for a device, or else the first of `hints` that leads to it. */
 export async function findNode(
-  namespace: Namespace,
+  namespace: MountNamespace,
   number: DeviceNumber,
   hints: readonly string[],
 ): Promise<string> {

@@ -3,10 +3,10 @@ import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { fstatSync, readFileSync, readSync } from 'node:fs';
 import { openMemoryFile } from '../mount/block-steps.js';
-import { hasCode } from '../mount/errors.js';
+import { hasCode } from '../base/errors.js';
 import { closeHandle, descriptorOf, type Handle } from '../mount/handle.js';
-import { Namespace } from '../mount/namespace.js';
-import { VolumeError } from '../spec/volume-error.js';
+import { MountNamespace } from '../mount/namespace.js';
+import { VolumeError } from '../base/volume-error.js';
 import type { Disk } from './disk.js';
 
 export interface ToolResult {
@@ -60,7 +60,7 @@ export async function runTool(
 ): Promise<ToolResult> {
   signal.throwIfAborted();
   // Not pipes: once we had died, the tool's next word would get it SIGPIPE.
-  const [stdout, stderr] = Namespace.own.runSync([openMemoryFile, openMemoryFile]);
+  const [stdout, stderr] = MountNamespace.own.runSync([openMemoryFile, openMemoryFile]);
   try {
     const child = spawn(tool, [...options, '/proc/self/fd/3'], {
       stdio: ['ignore', ...[stdout, stderr, disk.handle].map(descriptorOf)],

@@ -3,11 +3,11 @@ import { constants, openSync } from 'node:fs';
 import { request, type IncomingMessage } from 'node:http';
 import { createInterface } from 'node:readline';
 import { json } from 'node:stream/consumers';
-import { ApiError, SOCKET_NAME, socketPathThrough } from '../daemon/protocol.js';
-import type { VolumeEvent } from '../manager/events.js';
-import { hasCode, messageOf } from '../mount/errors.js';
+import { ApiError, SOCKET_NAME, socketPathThrough } from '../daemon/api/protocol.js';
+import type { VolumeEvent } from '../frontends/pods/events.js';
+import { hasCode, messageOf } from '../base/errors.js';
 import type { RootOptions } from './define.js';
-import { MAX_DURATION_MS } from '../service/duration.js';
+import { MAX_DURATION_MS } from '../base/duration.js';
 import { UsageError } from './exit.js';
 
 /** A daemon that is stopped or frozen still accepts connections. */
@@ -21,12 +21,12 @@ async function openRoot({ root, mountNamespace }: RootOptions): Promise<number> 
     return openSync(root, constants.O_RDONLY | constants.O_DIRECTORY);
   if (!root.startsWith('/'))
     throw new UsageError('the root must be absolute in another mount namespace');
-  const [{ Namespace }, { descriptorOf }, { keep, open }] = await Promise.all([
+  const [{ MountNamespace }, { descriptorOf }, { keep, open }] = await Promise.all([
     import('../mount/namespace.js'),
     import('../mount/handle.js'),
     import('../mount/steps.js'),
   ]);
-  const [, handle] = await Namespace.acquire(mountNamespace).run([open(root), keep]);
+  const [, handle] = await MountNamespace.acquire(mountNamespace).run([open(root), keep]);
   held.push(handle);
   return descriptorOf(handle);
 }

@@ -14,7 +14,7 @@ import {
   type Definition,
   type RootOptions,
 } from './define.js';
-import { parseDuration } from '../service/duration.js';
+import { parseDuration } from '../base/duration.js';
 
 /** No timer is set for an age, so it has no upper limit. */
 const age = (text: string): number => parseDuration(text) ?? duration(text);

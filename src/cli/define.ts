@@ -1,6 +1,6 @@
 /** What command definitions are made of. Nothing here loads a command's implementation. */
 import { InvalidArgumentError, Option, type Command } from 'commander';
-import { MAX_DURATION_MS, formatDuration, parseDuration } from '../service/duration.js';
+import { MAX_DURATION_MS, formatDuration, parseDuration } from '../base/duration.js';
 import { UsageError } from './exit.js';
 
 /** Adds commands to the program. Each action passes its exit status to `finish`. */

@@ -3,8 +3,8 @@ import type { Diagnosis, Examiner } from '../doctor/examiner.js';
 import { labelOf, type Case, type Finding } from '../doctor/finding.js';
 import type { Repair, StepReport } from '../doctor/sweep.js';
 import { describeHolders } from '../mount/holders.js';
-import { below, isWithin } from '../mount/paths.js';
-import { formatDuration } from '../service/duration.js';
+import { below, isWithin } from '../base/paths.js';
+import { formatDuration } from '../base/duration.js';
 import { counted, paint, printable } from './output.js';
 
 export function contextOf({ root, source }: Examiner, diagnosis: Diagnosis) {

@@ -1,5 +1,5 @@
 /** A container's mounts, as arguments for `podman run` or `docker run`. */
-import type { ContainerMount, ContainerStatus } from '../manager/container-mounts.js';
+import type { ContainerMount, ContainerStatus } from '../frontends/pods/container-mounts.js';
 import { printable } from './output.js';
 
 type Runtime = 'podman' | 'docker';

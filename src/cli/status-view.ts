@@ -1,6 +1,6 @@
 /** Pods and devices, as tables. */
-import type { DeviceStatus, PodStatus, Status, VolumeStatus } from '../manager/status.js';
-import { formatDuration } from '../service/duration.js';
+import type { DeviceStatus, PodStatus, Status, VolumeStatus } from '../frontends/pods/status.js';
+import { formatDuration } from '../base/duration.js';
 import { print, printTable, type Cell, type Colour } from './output.js';
 
 const PHASE_COLOURS: Partial<Record<string, Colour>> = {

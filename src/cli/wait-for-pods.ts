@@ -1,9 +1,9 @@
 /** Waits on the daemon for pods, and shows why it takes long. */
 import { setTimeout as sleep } from 'node:timers/promises';
-import { ApiError, type ChangeReport, type DaemonStatus } from '../daemon/protocol.js';
-import type { ObjectRef } from '../spec/objects.js';
+import { ApiError, type ChangeReport, type DaemonStatus } from '../daemon/api/protocol.js';
+import type { ObjectRef } from '../drivers/kubernetes/objects.js';
 import type { Client } from './client.js';
-import { formatDuration } from '../service/duration.js';
+import { formatDuration } from '../base/duration.js';
 import { write } from './write.js';
 import { counted, isTerminal, printable } from './output.js';
 import { staleOf, waitsOf } from './status-view.js';

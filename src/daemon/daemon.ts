@@ -1,18 +1,18 @@
 /** Puts the daemon together, and takes it apart. */
 import { setTimeout as sleep } from 'node:timers/promises';
 import { aborted } from 'node:util';
-import type { Engine } from '../manager/engine.js';
+import type { Engine } from '../frontends/pods/engine.js';
 import { answerProbe, serveProbes, type Probes, type TcpAddress } from '../service/health.js';
 import type { Logger } from '../service/logger.js';
 import { Metrics, addProcessMetrics } from '../service/metrics.js';
-import { answer } from './api.js';
-import { Catalog } from './catalog.js';
-import { EventLog } from './event-log.js';
-import { FolderWatcher } from './folder-watcher.js';
+import { answer } from './api/api.js';
+import { Catalog } from './catalog/catalog.js';
+import { EventLog } from './api/event-log.js';
+import { FolderWatcher } from './folder/folder-watcher.js';
 import { whyStalled } from './liveness.js';
 import { openEngine, type EngineSettings } from './open-engine.js';
-import { listenInRoot } from './socket.js';
-import { addVolumeMetrics, countEvents, timeOperations } from './volume-metrics.js';
+import { listenInRoot } from './api/socket.js';
+import { addVolumeMetrics, countEvents, timeOperations } from './metrics/volume-metrics.js';
 
 export interface DaemonSettings extends EngineSettings {
   /** An absolute path, in our own mount namespace. */

@@ -1,4 +1,4 @@
-import { inSlices, mapSliced } from '../mount/slices.js';
+import { inSlices, mapSliced } from '../base/slices.js';
 
 /** `map` for thousands of items, with turns for the event loop meanwhile. It leaves out undefined. */
 export const mapInSlices = <Item, Result>(items: Iterable<Item>, change: (item: Item) => Result) =>

@@ -1,4 +1,4 @@
-import type { Engine } from '../manager/engine.js';
+import type { Engine } from '../frontends/pods/engine.js';
 import { MAX_THREADS } from '../mount/namespace.js';
 
 const STALLED_MS = 30_000;

@@ -1,13 +1,13 @@
-import type { Engine } from '../manager/engine.js';
-import { WaitError } from '../manager/waiters.js';
+import type { Engine } from '../frontends/pods/engine.js';
+import { WaitError } from '../frontends/pods/waiters.js';
 import type { WaitOptions } from '../mount/namespace.js';
-import { ManifestError } from '../spec/errors.js';
-import { listManifestFiles } from '../spec/manifest-files.js';
-import type { KubeObject } from '../spec/objects.js';
-import { Catalog } from './catalog.js';
-import { findFolderMount } from './folder-mount.js';
-import { labelOf } from './object-names.js';
-import type { DaemonStatus } from './protocol.js';
+import { ManifestError } from '../frontends/pods/manifests/errors.js';
+import { listManifestFiles } from '../frontends/pods/manifests/text/manifest-files.js';
+import type { KubeObject } from '../drivers/kubernetes/objects.js';
+import { Catalog } from './catalog/catalog.js';
+import { findFolderMount } from './folder/folder-mount.js';
+import { labelOf } from './catalog/object-names.js';
+import type { DaemonStatus } from './api/protocol.js';
 
 export interface Outcome {
   /** `blocked`: only a change to the objects could take it further. */

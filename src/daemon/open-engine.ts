@@ -1,11 +1,11 @@
-import { Engine, type EngineHooks } from '../manager/engine.js';
+import { Engine, type EngineHooks } from '../frontends/pods/engine.js';
 import { hasCapability } from '../mount/capabilities.js';
-import { Namespace } from '../mount/namespace.js';
+import { MountNamespace } from '../mount/namespace.js';
 import type { Logger } from '../service/logger.js';
 import { RootError, absoluteRoot } from '../store/root.js';
-import { refuseContainerSource } from './container-sources.js';
-import { explainIsolation, hasPeers, whyIsolated } from './propagation.js';
-import { findSurroundings } from './surroundings.js';
+import { refuseContainerSource } from './host/container-sources.js';
+import { explainIsolation, hasPeers, whyIsolated } from './host/propagation.js';
+import { findSurroundings } from './host/surroundings.js';
 
 export interface EngineSettings {
   root: string;
@@ -35,7 +35,7 @@ export async function openEngine(
     // Volumes on the root's own disk need no mount.
     logger.warn({ reason: 'Unprivileged' }, UNPRIVILEGED);
   }
-  const namespace = Namespace.acquire(mountNamespace);
+  const namespace = MountNamespace.acquire(mountNamespace);
   const path = absoluteRoot(namespace, root);
   const onIsolated = (why: string): void => {
     const message = explainIsolation(path, why, surroundings);

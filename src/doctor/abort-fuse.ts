@@ -4,16 +4,16 @@
  * done only where the mounts that are about to go are all that it has, and nothing is built on
  * them. Then the last unmount would end the connection too, but for the callers that wait on it.
  */
-import { ignoring } from '../mount/errors.js';
+import { ignoring } from '../base/errors.js';
 import { MNT } from '../mount/flags.js';
 import { stackedOn } from '../mount/holders/match.js';
 import { scanProcesses } from '../mount/holders/scan.js';
-import { isWithin } from '../mount/paths.js';
+import { isWithin } from '../base/paths.js';
 import type { Place } from '../mount/place.js';
 import { placeOfMount } from '../mount/place-of-mount.js';
 import { deviceOf, type MountEntry } from '../mount/table/entry.js';
 import { unmountOne } from '../mount/unmount/one.js';
-import type { Notice } from '../spec/volume-error.js';
+import type { Notice } from '../base/volume-error.js';
 import type { Kubelet } from './kubelet-process.js';
 import { identifyOthers } from './survey/holders.js';
 

@@ -7,7 +7,7 @@ import { holdersOfDevice } from '../mount/holders/match.js';
 import { scanProcesses } from '../mount/holders/scan.js';
 import { deviceOf, isBlockBacked } from '../mount/table/entry.js';
 import { lastMountOfDisk } from '../mount/unmount/plan.js';
-import { VolumeError } from '../spec/volume-error.js';
+import { VolumeError } from '../base/volume-error.js';
 import type { Site } from '../teardown/site.js';
 import { groupBy } from '../base/collections.js';
 import { identifyOthers } from './survey/holders.js';

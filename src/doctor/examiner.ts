@@ -1,6 +1,6 @@
 /** Looks at a kubelet's root and says what is wrong. It changes nothing. */
-import { shareFresh } from '../mount/share-fresh.js';
-import { namesIn } from '../teardown/pod-directory.js';
+import { shareFresh } from '../base/share-fresh.js';
+import { namesIn } from '../teardown/consumer-directory.js';
 import { groupBy } from '../base/collections.js';
 import { DoctorInputError } from './errors.js';
 import type { Case, PodRef } from './finding.js';

@@ -1,8 +1,8 @@
 /** The running kubelet, as /proc describes it. */
 import { readFileSync, readdirSync } from 'node:fs';
-import { hasCode } from '../mount/errors.js';
-import { Namespace } from '../mount/namespace.js';
-import { isWithin } from '../mount/paths.js';
+import { hasCode } from '../base/errors.js';
+import { MountNamespace } from '../mount/namespace.js';
+import { isWithin } from '../base/paths.js';
 import { Place } from '../mount/place.js';
 import * as steps from '../mount/steps.js';
 import { pathInFilesystem } from '../mount/table/entry.js';
@@ -40,7 +40,7 @@ const READ_TIMEOUT_MS = 2000;
 
 export async function listProcesses(): Promise<Process[]> {
   const pids = readdirSync('/proc').map(Number).filter(Number.isInteger);
-  const found = await Namespace.own.run(
+  const found = await MountNamespace.own.run(
     pids.map((pid) => steps.step<Omit<Process, 'pid'> | null>('describeProcess', pid)),
   );
   return pids.flatMap((pid, index) => (found[index] ? { pid, ...found[index] } : []));
@@ -70,9 +70,11 @@ function argumentsIn(text: string, environment: readonly string[]): string[] {
 
 /** Reading cmdline or environ takes a lock that a stuck process may hold. */
 const inProc = <const Steps extends readonly steps.Step[]>(pid: number, reads: Steps) =>
-  Place.at(Namespace.own, `/proc/${pid}`).isolated().run(reads, { timeoutMs: READ_TIMEOUT_MS });
+  Place.at(MountNamespace.own, `/proc/${pid}`)
+    .isolated()
+    .run(reads, { timeoutMs: READ_TIMEOUT_MS });
 
-async function describe(namespace: Namespace, { pid, command }: Process): Promise<Kubelet> {
+async function describe(namespace: MountNamespace, { pid, command }: Process): Promise<Kubelet> {
   const [cmdline, stat, cwd, { uid }] = await inProc(pid, [
     steps.readFile('cmdline'),
     steps.readFile('stat'),
@@ -105,7 +107,7 @@ async function describe(namespace: Namespace, { pid, command }: Process): Promis
   };
 }
 
-async function identityOf(namespace: Namespace, path: string): Promise<string | undefined> {
+async function identityOf(namespace: MountNamespace, path: string): Promise<string | undefined> {
   const [status] = await Place.at(namespace, path)
     .run([steps.stat()], { timeoutMs: READ_TIMEOUT_MS })
     .catch(() => []);
@@ -113,7 +115,7 @@ async function identityOf(namespace: Namespace, path: string): Promise<string | 
 }
 
 /** False only if the process has ended, or none of its mounts shows the directory. */
-async function mayReach(namespace: Namespace, pid: number, path: string): Promise<boolean> {
+async function mayReach(namespace: MountNamespace, pid: number, path: string): Promise<boolean> {
   const host = await hostOf(Place.at(namespace, path), await namespace.index.current());
   if (!host) return true;
   const ours = pathInFilesystem(host, path).replaceAll(
@@ -136,7 +138,7 @@ async function mayReach(namespace: Namespace, pid: number, path: string): Promis
  * has the same path.
  */
 export async function findKubelets(
-  namespace: Namespace,
+  namespace: MountNamespace,
   processes: readonly Process[],
   root?: string,
 ): Promise<Kubelet[]> {

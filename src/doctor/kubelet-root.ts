@@ -1,9 +1,9 @@
-import { hasCode, messageOf } from '../mount/errors.js';
-import type { Namespace } from '../mount/namespace.js';
-import { below, isWithin } from '../mount/paths.js';
+import { hasCode, messageOf } from '../base/errors.js';
+import type { MountNamespace } from '../mount/namespace.js';
+import { below, isWithin } from '../base/paths.js';
 import { Place } from '../mount/place.js';
 import * as steps from '../mount/steps.js';
-import * as layout from '../spec/layout.js';
+import * as layout from '../store/layout.js';
 import { absoluteRoot, MARK } from '../store/root.js';
 import { DoctorInputError } from './errors.js';
 
@@ -12,7 +12,7 @@ const ANSWER_TIMEOUT_MS = 5000;
 
 /** A kubelet's root directory. Its paths have no symlink in them, so they match the mount table. */
 export interface KubeletRoot {
-  namespace: Namespace;
+  namespace: MountNamespace;
   place: Place;
   pods: Place;
   /** Where the kubelet and its drivers stage devices. */
@@ -27,7 +27,10 @@ export function uidOfPath({ pods }: KubeletRoot, path: string): string | undefin
   return (isWithin(path, pods.path) && below(pods.path, path).split('/', 1)[0]) || undefined;
 }
 
-export async function openKubeletRoot(namespace: Namespace, given: string): Promise<KubeletRoot> {
+export async function openKubeletRoot(
+  namespace: MountNamespace,
+  given: string,
+): Promise<KubeletRoot> {
   const pins: { close(): void }[] = [];
   const close = (): void => pins.splice(0).forEach((each) => each.close());
   const pin = async (path: string): Promise<Place> => {

@@ -1,7 +1,7 @@
 /** From the operator's options, and the defaults for the rest, to an examiner. */
 import { hostname } from 'node:os';
-import { messageOf } from '../mount/errors.js';
-import { Namespace } from '../mount/namespace.js';
+import { messageOf } from '../base/errors.js';
+import { MountNamespace } from '../mount/namespace.js';
 import { defaultCredentials, defaultNodeName } from './defaults.js';
 import { DoctorInputError } from './errors.js';
 import { Examiner, type ExaminerOptions } from './examiner.js';
@@ -57,9 +57,9 @@ async function openSource(
   }
 }
 
-function join(path: string | undefined): Namespace {
+function join(path: string | undefined): MountNamespace {
   try {
-    return Namespace.acquire(path);
+    return MountNamespace.acquire(path);
   } catch (error) {
     throw new DoctorInputError(`the mount namespace can't be joined: ${messageOf(error)}`);
   }

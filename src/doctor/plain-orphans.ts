@@ -4,9 +4,9 @@
  */
 import type { Place } from '../mount/place.js';
 import * as steps from '../mount/steps.js';
-import * as layout from '../spec/layout.js';
+import * as layout from '../store/layout.js';
 import { CSI_RECORD } from '../teardown/owner.js';
-import { podSite } from '../teardown/pod-directory.js';
+import { siteOfConsumer } from '../teardown/consumer-directory.js';
 import { mapLimited } from '../base/collections.js';
 import type { Examiner } from './examiner.js';
 import type { Case } from './finding.js';
@@ -32,7 +32,7 @@ function removalOf(pod: Place, { names, volumes, scaffolding }: PodDirectory): s
       removeEmpty(path),
     ];
   };
-  const { isBookkeeping } = podSite(pod);
+  const { isBookkeeping } = siteOfConsumer(pod);
   return [
     ...volumes.flatMap(removeVolume),
     // A change to the pod's own directory resets its age, so all that may be refused comes first.

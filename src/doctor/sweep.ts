@@ -1,10 +1,10 @@
 /** Carries out the repairs that a diagnosis proposes, through the daemon's own teardown. */
 import { setTimeout as sleep } from 'node:timers/promises';
-import { messageOf } from '../mount/errors.js';
+import { messageOf } from '../base/errors.js';
 import { planClearance } from '../mount/unmount/clear.js';
 import { mountsOf } from '../mount/unmount/plan.js';
-import { formatDuration } from '../service/duration.js';
-import type { Notice } from '../spec/volume-error.js';
+import { formatDuration } from '../base/duration.js';
+import type { Notice } from '../base/volume-error.js';
 import type { TeardownPolicy } from '../teardown/site.js';
 import { surveyMounts } from '../teardown/survey.js';
 import { tearDown, wipeSecrets } from '../teardown/tear-down.js';

@@ -1,10 +1,10 @@
-import { hasCode, mountError } from './errors.js';
+import { hasCode, mountError } from '../base/errors.js';
 import { MNT, MS, PER_MOUNT, toAttributes } from './flags.js';
 import { attach, cloneTree, mountStep, setMountAttributes, unmountStep } from './mount-steps.js';
-import type { Namespace, RunOptions } from './namespace.js';
+import type { MountNamespace, RunOptions } from './namespace.js';
 import type { Isolation } from './native/addon.js';
 import { flagsAfter } from './options.js';
-import { split } from './paths.js';
+import { split } from '../base/paths.js';
 import { Place } from './place.js';
 import { hold, locate, realPath, tolerating, type Location, type Step } from './steps.js';
 import type { MountEntry } from './table/entry.js';
@@ -19,7 +19,7 @@ export interface BindRequest {
 }
 
 interface Attached {
-  namespace: Namespace;
+  namespace: MountNamespace;
   path: string;
   mountId: number;
 }

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { closeHandle, type Handle } from './handle.js';
-import type { Namespace } from './namespace.js';
-import { listenForNews } from './news.js';
+import type { MountNamespace } from './namespace.js';
+import { listenTo } from './listen.js';
 import { step } from './steps.js';
 import type { MountEvent } from './table/entry.js';
 
@@ -19,7 +19,7 @@ const MAX_REST_MS = 30_000;
 const REST_PER_LOOK = 50;
 
 /** Tells of changes to the mount table, and never reads it for that. Returns what stops it. */
-export function watchChanges(namespace: Namespace, listener: ChangeListener): () => void {
+export function watchChanges(namespace: MountNamespace, listener: ChangeListener): () => void {
   if (namespace.index.followsEvents) return namespace.index.subscribe(listener);
   const [handle] = namespace.runSync([step<Handle>('openMountInfo')]);
   const lookAndRest = async (): Promise<void> => {
@@ -28,7 +28,7 @@ export function watchChanges(namespace: Namespace, listener: ChangeListener): ()
     const restMs = (performance.now() - startedAt) * REST_PER_LOOK;
     await sleep(Math.min(Math.max(restMs, MIN_REST_MS), MAX_REST_MS), undefined, { ref: false });
   };
-  const stop = listenForNews({ handle, priority: true }, lookAndRest, (error) =>
+  const stop = listenTo({ handle, priority: true }, lookAndRest, (error) =>
     listener.onError(error),
   );
   return () => {

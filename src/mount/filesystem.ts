@@ -1,4 +1,4 @@
-import { mountError } from './errors.js';
+import { mountError } from '../base/errors.js';
 import { MS } from './flags.js';
 import { mountStep, type MountCall } from './mount-steps.js';
 import { maskOptions, maskSource, parseOptions, type ParsedOptions } from './options.js';

@@ -1,9 +1,9 @@
 /** Who keeps a path, a mount or a disk in use. */
-import { hasCode, mountError } from './errors.js';
+import { hasCode, mountError } from '../base/errors.js';
 import { identify, type Finding, type HolderReport } from './holders/holder.js';
 import * as match from './holders/match.js';
 import { SCAN_TIMEOUT_MS, scanNamespaces, scanProcesses, type Scan } from './holders/scan.js';
-import type { Namespace, WaitOptions } from './namespace.js';
+import type { MountNamespace, WaitOptions } from './namespace.js';
 import { PROBE_TIMEOUT_MS } from './probe.js';
 import { resolveLeniently } from './queries.js';
 import { open, readFile, tolerating } from './steps.js';
@@ -11,13 +11,17 @@ import type { MountEntry } from './table/entry.js';
 
 export { describeHolders, type HolderReport } from './holders/holder.js';
 
-async function report(namespace: Namespace, scan: Scan, found: Finding[]): Promise<HolderReport> {
+async function report(
+  namespace: MountNamespace,
+  scan: Scan,
+  found: Finding[],
+): Promise<HolderReport> {
   return { holders: await identify(namespace, found), complete: scan.complete };
 }
 
 /** The holders of a directory or a file, and of the mounts at and below it. */
 export async function findHolders(
-  namespace: Namespace,
+  namespace: MountNamespace,
   path: string,
   { signal, timeoutMs = 2 * SCAN_TIMEOUT_MS }: WaitOptions = {},
 ): Promise<HolderReport> {
@@ -44,7 +48,7 @@ export async function findHolders(
 
 /** Never touches the mounts' paths. */
 export async function findHoldersOfMounts(
-  namespace: Namespace,
+  namespace: MountNamespace,
   mounts: readonly MountEntry[],
   options?: WaitOptions,
 ): Promise<HolderReport> {
@@ -52,7 +56,10 @@ export async function findHoldersOfMounts(
   return report(namespace, scan, match.holdersOfMounts(scan, mounts));
 }
 
-async function nodesOf(namespace: Namespace, { major, minor }: match.Device): Promise<string[]> {
+async function nodesOf(
+  namespace: MountNamespace,
+  { major, minor }: match.Device,
+): Promise<string[]> {
   try {
     const [, uevent, mapped] = await namespace.run([
       open(`/sys/dev/block/${major}:${minor}`),
@@ -70,7 +77,7 @@ async function nodesOf(namespace: Namespace, { major, minor }: match.Device): Pr
 
 /** The users of a block device: through a detached mount, in another namespace, or raw. */
 export async function findHoldersOfDevice(
-  namespace: Namespace,
+  namespace: MountNamespace,
   device: match.Device,
   options?: WaitOptions,
 ): Promise<HolderReport> {
@@ -89,7 +96,7 @@ export async function findHoldersOfDevice(
  * running out of time is ETIMEDOUT.
  */
 export async function findBindsOf(
-  namespace: Namespace,
+  namespace: MountNamespace,
   directory: match.Directory,
   ignore: (target: string) => boolean,
 ): Promise<HolderReport> {

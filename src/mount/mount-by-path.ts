@@ -1,12 +1,12 @@
 import { bind, setPropagation, undoOnFailure } from './bind.js';
-import { mountError } from './errors.js';
+import { mountError } from '../base/errors.js';
 import { describeAttempt, toMountCall } from './filesystem.js';
 import { MS, PER_MOUNT } from './flags.js';
 import { makeTarget } from './make-target.js';
 import { mountStep } from './mount-steps.js';
-import type { Namespace, RunOptions } from './namespace.js';
+import type { MountNamespace, RunOptions } from './namespace.js';
 import { flagsAfter, parseOptions, type ParsedOptions } from './options.js';
-import { join } from './paths.js';
+import { join } from '../base/paths.js';
 import { Place } from './place.js';
 import { locate, open, realPath } from './steps.js';
 
@@ -25,7 +25,7 @@ const INSTANT_TYPES = new Set(['tmpfs', 'ramfs', 'proc', 'sysfs', 'devpts', 'mqu
 
 /** What mount(8) does with one source and one target, less its helpers and fstab. */
 export async function mountByPath(
-  namespace: Namespace,
+  namespace: MountNamespace,
   request: MountByPath,
   options: RunOptions,
 ): Promise<void> {

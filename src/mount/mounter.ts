@@ -6,14 +6,14 @@ import {
   checkText,
   checkTextList,
 } from './arguments.js';
-import { hasCode } from './errors.js';
+import { hasCode } from '../base/errors.js';
 import { findHolders, type HolderReport } from './holders.js';
 import { mountByPath } from './mount-by-path.js';
-import { Namespace, type RunOptions, type WaitOptions } from './namespace.js';
+import { MountNamespace, type RunOptions, type WaitOptions } from './namespace.js';
 import { addon } from './native/addon.js';
 import { timedOut, toError } from './native/dispatch.js';
 import { isPropagation, PROPAGATION, type Propagation } from './options.js';
-import { join } from './paths.js';
+import { join } from '../base/paths.js';
 import { probeMount, type MountState } from './probe.js';
 import { listMounts, listMountsSync, mountRefs } from './queries.js';
 import { step } from './steps.js';
@@ -101,7 +101,7 @@ async function withDeadline<Result>(
   }
 }
 
-export function mounterFor(namespace: Namespace): Mounter {
+export function mounterFor(namespace: MountNamespace): Mounter {
   // Our working directory means nothing in another namespace.
   const workingDirectory = (): string => (namespace.isOwn ? process.cwd() : '/');
   const fullPath = (value: unknown, name = 'path'): string => {
@@ -117,7 +117,7 @@ export function mounterFor(namespace: Namespace): Mounter {
   const onPath =
     <Result>(
       syscall: string,
-      work: (on: Namespace, path: string, options: RunOptions) => Promise<Result>,
+      work: (on: MountNamespace, path: string, options: RunOptions) => Promise<Result>,
     ) =>
     async (path: string, options?: WaitOptions): Promise<Result> => {
       const full = fullPath(path);
@@ -249,5 +249,5 @@ export function createMounter(options: { mountNamespace?: string | undefined } =
   checkKeys(options, ['mountNamespace']);
   const { mountNamespace } = options;
   if (mountNamespace !== undefined) checkPath(mountNamespace, 'mountNamespace');
-  return mounterFor(Namespace.acquire(mountNamespace));
+  return mounterFor(MountNamespace.acquire(mountNamespace));
 }

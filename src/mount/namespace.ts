@@ -1,5 +1,5 @@
 import { statSync } from 'node:fs';
-import { addon, type Pool } from './native/addon.js';
+import { addon, type ThreadPool } from './native/addon.js';
 import { createPool, dispatch, dispatchSync, type RunOptions } from './native/dispatch.js';
 import type { Results, Step } from './native/step.js';
 import { MountIndex } from './table/mount-index.js';
@@ -12,13 +12,13 @@ if (!Number.isSafeInteger(MAX_THREADS) || MAX_THREADS < 1) {
 }
 
 /** A mount namespace: the threads that work in it, and the index of its mounts. */
-export class Namespace {
-  static #own: Namespace | undefined;
-  static readonly #joined = new Map<number, WeakRef<Namespace>>();
+export class MountNamespace {
+  static #own: MountNamespace | undefined;
+  static readonly #joined = new Map<number, WeakRef<MountNamespace>>();
 
   readonly isOwn: boolean;
   readonly index: MountIndex;
-  readonly #pool: Pool;
+  readonly #pool: ThreadPool;
   #users = 1;
   #inode = 0;
 
@@ -29,20 +29,20 @@ export class Namespace {
     this.index = new MountIndex(this.#pool);
   }
 
-  static get own(): Namespace {
-    return (Namespace.#own ??= new Namespace(null));
+  static get own(): MountNamespace {
+    return (MountNamespace.#own ??= new MountNamespace(null));
   }
 
   /** The namespace that a file such as /proc/1/ns/mnt stands for, or our own. Pair with `release`. */
-  static acquire(path?: string): Namespace {
-    if (path === undefined) return Namespace.own;
+  static acquire(path?: string): MountNamespace {
+    if (path === undefined) return MountNamespace.own;
     const inode = statSync(path).ino;
-    const shared = Namespace.#joined.get(inode)?.deref();
+    const shared = MountNamespace.#joined.get(inode)?.deref();
     if (shared) {
       shared.#users++;
       return shared;
     }
-    const namespace = new Namespace(path);
+    const namespace = new MountNamespace(path);
     namespace.#inode = inode;
     try {
       // Only a thread can tell whether joining is allowed.
@@ -51,13 +51,13 @@ export class Namespace {
       namespace.release();
       throw Object.assign(error as Error, { path });
     }
-    Namespace.#joined.set(inode, new WeakRef(namespace));
+    MountNamespace.#joined.set(inode, new WeakRef(namespace));
     return namespace;
   }
 
   release(): void {
-    if (this === Namespace.#own || --this.#users > 0) return;
-    Namespace.#joined.delete(this.#inode);
+    if (this === MountNamespace.#own || --this.#users > 0) return;
+    MountNamespace.#joined.delete(this.#inode);
     this.index.close();
     addon.closePool(this.#pool);
   }

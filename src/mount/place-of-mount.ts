@@ -1,4 +1,4 @@
-import { below, split } from './paths.js';
+import { below, split } from '../base/paths.js';
 import type { Place } from './place.js';
 import type { MountEntry } from './table/entry.js';
 

@@ -1,8 +1,8 @@
 import { closeHandle, type Handle } from './handle.js';
-import type { Namespace, RunOptions } from './namespace.js';
+import type { MountNamespace, RunOptions } from './namespace.js';
 import type { Isolation } from './native/addon.js';
 import type { Results } from './native/step.js';
-import { join, split } from './paths.js';
+import { join, split } from '../base/paths.js';
 import { enter, expectMount, keep, open, realPath, start, type Step } from './steps.js';
 
 /**
@@ -10,7 +10,7 @@ import { enter, expectMount, keep, open, realPath, start, type Step } from './st
  * across no symlink and no unexpected mount, so a place holds nothing open and can't go stale.
  */
 export class Place {
-  readonly namespace: Namespace;
+  readonly namespace: MountNamespace;
   /** Where it is in the namespace. For the mount table and for people, never for I/O. */
   readonly path: string;
   readonly isolation: Isolation;
@@ -18,7 +18,7 @@ export class Place {
   readonly #relative: string;
 
   private constructor(
-    namespace: Namespace,
+    namespace: MountNamespace,
     path: string,
     isolation: Isolation,
     anchor: readonly Step[],
@@ -32,17 +32,20 @@ export class Place {
   }
 
   /** Whatever a full path leads to at the time of each batch, through symlinks and mounts. */
-  static at(namespace: Namespace, path: string): Place {
+  static at(namespace: MountNamespace, path: string): Place {
     return new Place(namespace, path, [path], [open(path)]);
   }
 
   /** Resolves a path once, and pins what it finds until `close`. */
-  static async pin(namespace: Namespace, path: string): Promise<{ place: Place; close(): void }> {
+  static async pin(
+    namespace: MountNamespace,
+    path: string,
+  ): Promise<{ place: Place; close(): void }> {
     const [, resolved, handle] = await namespace.run([open(path), realPath, keep]);
     return { place: Place.of(namespace, handle, resolved), close: () => closeHandle(handle) };
   }
 
-  static of(namespace: Namespace, handle: Handle, path: string): Place {
+  static of(namespace: MountNamespace, handle: Handle, path: string): Place {
     return new Place(namespace, path, false, [start(handle, path)]);
   }
 

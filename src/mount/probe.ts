@@ -1,5 +1,5 @@
-import { hasCode } from './errors.js';
-import type { Namespace, WaitOptions } from './namespace.js';
+import { hasCode } from '../base/errors.js';
+import type { MountNamespace, WaitOptions } from './namespace.js';
 import { Place } from './place.js';
 import { locate, stat, tolerating, usage, type Location } from './steps.js';
 
@@ -9,7 +9,7 @@ export type Health = 'mounted' | 'dead' | 'unresponsive';
 export const PROBE_TIMEOUT_MS = 1000;
 
 /** What has a probe that is past its deadline and can't be killed. It pins those numbers, too. */
-const unanswered = new WeakMap<Namespace, Set<string>>();
+const unanswered = new WeakMap<MountNamespace, Set<string>>();
 
 function ailmentOf(error: unknown): 'dead' | 'unresponsive' {
   if (hasCode(error, 'ETIMEDOUT')) return 'unresponsive';
@@ -53,7 +53,7 @@ export async function probeHealth(
 }
 
 export async function probeMount(
-  namespace: Namespace,
+  namespace: MountNamespace,
   path: string,
   { signal, timeoutMs = PROBE_TIMEOUT_MS }: WaitOptions,
 ): Promise<MountState> {

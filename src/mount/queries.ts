@@ -1,6 +1,6 @@
-import { ignoring } from './errors.js';
-import type { Namespace, RunOptions } from './namespace.js';
-import { isWithin, join, split } from './paths.js';
+import { ignoring } from '../base/errors.js';
+import type { MountNamespace, RunOptions } from './namespace.js';
+import { isWithin, join, split } from '../base/paths.js';
 import { Place } from './place.js';
 import { locate, open, realPath, type Location } from './steps.js';
 import { copyOf, pathInFilesystem, type MountEntry } from './table/entry.js';
@@ -12,7 +12,7 @@ interface Resolved extends Location {
 
 /** Follows symlinks. Undefined for a missing path. */
 async function resolvePath(
-  namespace: Namespace,
+  namespace: MountNamespace,
   path: string,
   options?: RunOptions,
 ): Promise<Resolved | undefined> {
@@ -24,7 +24,7 @@ async function resolvePath(
 
 /** For a path that may not exist: resolves as much of it as does. */
 export async function resolveLeniently(
-  namespace: Namespace,
+  namespace: MountNamespace,
   path: string,
   options?: RunOptions,
 ): Promise<{ path: string; mountId: number }> {
@@ -36,7 +36,7 @@ export async function resolveLeniently(
 }
 
 export async function listMounts(
-  namespace: Namespace,
+  namespace: MountNamespace,
   under: string | undefined,
   options: RunOptions,
 ): Promise<MountEntry[]> {
@@ -51,7 +51,7 @@ export async function listMounts(
   return namespace.index.under(table, resolved.path).map(copyOf);
 }
 
-export function listMountsSync(namespace: Namespace, under: string | undefined): MountEntry[] {
+export function listMountsSync(namespace: MountNamespace, under: string | undefined): MountEntry[] {
   if (under === undefined) return namespace.index.readSync();
   try {
     const [, path] = namespace.runSync([open(under), realPath]);
@@ -64,7 +64,7 @@ export function listMountsSync(namespace: Namespace, under: string | undefined):
 
 /** Other mounts of the directory at `path`, or of one below it. */
 export async function mountRefs(
-  namespace: Namespace,
+  namespace: MountNamespace,
   path: string,
   options: RunOptions,
 ): Promise<MountEntry[]> {

@@ -1,4 +1,4 @@
-import { hasCode } from './errors.js';
+import { hasCode } from '../base/errors.js';
 import { mountOn } from './filesystem.js';
 import { isWithheld } from './handle.js';
 import type { Place } from './place.js';

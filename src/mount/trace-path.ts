@@ -1,7 +1,7 @@
 /** Which filesystems a path leads through, found without asking any server. */
 import { posix } from 'node:path';
-import type { Namespace } from './namespace.js';
-import { join } from './paths.js';
+import type { MountNamespace } from './namespace.js';
+import { join } from '../base/paths.js';
 import { Place } from './place.js';
 import { linkTarget } from './steps.js';
 import { deviceOf, hasServer, pathInFilesystem, type MountEntry } from './table/entry.js';
@@ -42,7 +42,11 @@ function linkAt(directory: Place, name: string, mount: MountEntry): Promise<stri
 }
 
 /** Links that only a server could read are taken for directories. */
-export async function tracePath(namespace: Namespace, path: string, links = 0): Promise<Trace> {
+export async function tracePath(
+  namespace: MountNamespace,
+  path: string,
+  links = 0,
+): Promise<Trace> {
   const table = await namespace.index.current();
   const names = posix.resolve(path).split('/').filter(Boolean);
   const servers = new Set<number>();

@@ -1,7 +1,7 @@
-import { mountError } from './errors.js';
-import type { Namespace } from './namespace.js';
+import { mountError } from '../base/errors.js';
+import type { MountNamespace } from './namespace.js';
 import { holdProcess } from './native/dispatch.js';
-import { isWithin } from './paths.js';
+import { isWithin } from '../base/paths.js';
 import { resolveLeniently } from './queries.js';
 import { copyOf, type MountEvent } from './table/entry.js';
 
@@ -9,7 +9,7 @@ const MAX_UNREAD = 200_000;
 
 /** Events from the moment of the call, until the signal aborts or the loop is left. */
 export function watchMounts(
-  namespace: Namespace,
+  namespace: MountNamespace,
   under: string | undefined,
   signal: AbortSignal | undefined,
 ): AsyncIterableIterator<MountEvent> {

@@ -1,6 +1,6 @@
 /** /metrics, /healthz and /readyz. */
 import type { IncomingMessage, ServerResponse } from 'node:http';
-import { messageOf } from '../mount/errors.js';
+import { messageOf } from '../base/errors.js';
 import { listen, sendText, type Listener } from './http.js';
 import { METRICS_CONTENT_TYPE, type Metrics } from './metrics.js';
 

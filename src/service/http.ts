@@ -1,6 +1,6 @@
 import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
 import type { ListenOptions } from 'node:net';
-import { messageOf } from '../mount/errors.js';
+import { messageOf } from '../base/errors.js';
 
 export type Handler = (request: IncomingMessage, response: ServerResponse) => Promise<void>;
 

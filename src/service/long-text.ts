@@ -1,4 +1,4 @@
-import type { Sliced } from '../mount/slices.js';
+import type { Sliced } from '../base/slices.js';
 
 const PART_LENGTH = 64 * 1024;
 

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Counter, Histogram, Registry } from 'prom-client';
-import { inSlices, type Sliced } from '../mount/slices.js';
+import { inSlices, type Sliced } from '../base/slices.js';
 import { TextParts } from './long-text.js';
 
 export type Labels = Record<string, string>;

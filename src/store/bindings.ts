@@ -1,6 +1,6 @@
 /** Which claim each PersistentVolume belongs to. A record each, so that one change is one write. */
 import { createHash } from 'node:crypto';
-import { ignoring } from '../mount/errors.js';
+import { ignoring } from '../base/errors.js';
 import type { Place } from '../mount/place.js';
 import { list } from '../mount/steps.js';
 import {

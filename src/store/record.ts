@@ -1,5 +1,5 @@
 import { randomBytes } from 'node:crypto';
-import { hasCode, ignoring, messageOf } from '../mount/errors.js';
+import { hasCode, ignoring, messageOf } from '../base/errors.js';
 import type { Place } from '../mount/place.js';
 import * as steps from '../mount/steps.js';
 

@@ -1,9 +1,9 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { hasCode } from '../mount/errors.js';
+import { hasCode } from '../base/errors.js';
 import { closeHandle, type Handle } from '../mount/handle.js';
 import { makeTarget } from '../mount/make-target.js';
-import type { Namespace } from '../mount/namespace.js';
-import { join, split } from '../mount/paths.js';
+import type { MountNamespace } from '../mount/namespace.js';
+import { join, split } from '../base/paths.js';
 import { Place } from '../mount/place.js';
 import * as steps from '../mount/steps.js';
 import { isTemporaryName, readRecord, writeRecord, type RecordFormat } from './record.js';
@@ -38,14 +38,14 @@ export interface Root {
   close(): void;
 }
 
-export function absoluteRoot(namespace: Namespace, path: string): string {
+export function absoluteRoot(namespace: MountNamespace, path: string): string {
   if (path.startsWith('/')) return path;
   if (namespace.isOwn) return join(process.cwd(), path);
   throw new RootError('InvalidRoot', 'the root must be absolute in another mount namespace');
 }
 
 /** Opens a root that is already ours, without its lock. */
-export async function visitRoot(namespace: Namespace, path: string): Promise<Root> {
+export async function visitRoot(namespace: MountNamespace, path: string): Promise<Root> {
   const root = await Place.pin(namespace, absoluteRoot(namespace, path));
   try {
     if (await readRecord(MARK_FORMAT, root.place.child(MARK))) return root;
@@ -57,7 +57,11 @@ export async function visitRoot(namespace: Namespace, path: string): Promise<Roo
 }
 
 /** Makes the root if need be, marks it as ours, and locks it until `close`. */
-export async function claimRoot(namespace: Namespace, path: string, mode: number): Promise<Root> {
+export async function claimRoot(
+  namespace: MountNamespace,
+  path: string,
+  mode: number,
+): Promise<Root> {
   const absolute = absoluteRoot(namespace, path);
   await makeTarget(Place.at(namespace, split(absolute).parent), 0o755);
   await makeTarget(Place.at(namespace, absolute), mode);

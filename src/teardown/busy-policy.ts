@@ -1,4 +1,4 @@
-import { below, isWithin, split } from '../mount/paths.js';
+import { below, isWithin, split } from '../base/paths.js';
 import { isBlockBacked, type MountEntry } from '../mount/table/entry.js';
 import type { MountTable } from '../mount/table/mount-table.js';
 import { lastMountOfDisk } from '../mount/unmount/plan.js';

@@ -1,8 +1,8 @@
 /** Whose files are in a directory, by the records around it. Those go with the pod. */
-import { below, isWithin } from '../mount/paths.js';
+import { below, isWithin } from '../base/paths.js';
 import type { Place } from '../mount/place.js';
 import * as steps from '../mount/steps.js';
-import * as layout from '../spec/layout.js';
+import * as layout from '../store/layout.js';
 import { readRecord } from '../store/record.js';
 
 export interface Owner {
@@ -46,10 +46,10 @@ async function recordedPod(pods: Place, path: string): Promise<Owner['pod']> {
   const [uid] = isWithin(path, pods.path) ? below(pods.path, path).split('/', 1) : [];
   if (!uid) return undefined;
   // Its schema takes long to load, and sweep has no use for it.
-  const { POD_RECORD_FORMAT } = await import('../store/pod-record.js');
-  for (const file of [layout.DELETED_POD_RECORD, layout.POD_RECORD]) {
+  const { CONSUMER_RECORD_FORMAT } = await import('../store/consumer-record.js');
+  for (const file of [layout.DELETED_CONSUMER_RECORD, layout.CONSUMER_RECORD]) {
     const place = pods.child(`${uid}/${file}`);
-    const record = await readRecord(POD_RECORD_FORMAT, place).catch(() => undefined);
+    const record = await readRecord(CONSUMER_RECORD_FORMAT, place).catch(() => undefined);
     if (record) return { uid, name: record.name, namespace: record.namespace };
   }
   return { uid };

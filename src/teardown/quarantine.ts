@@ -1,5 +1,5 @@
 import { randomBytes } from 'node:crypto';
-import { ignoring } from '../mount/errors.js';
+import { ignoring } from '../base/errors.js';
 import type { Place } from '../mount/place.js';
 import * as steps from '../mount/steps.js';
 import { DamagedRecordError, readRecord, writeRecord, type RecordFormat } from '../store/record.js';

@@ -1,7 +1,7 @@
-import { hasCode, ignoring } from '../mount/errors.js';
-import { below, isWithin, split } from '../mount/paths.js';
+import { hasCode, ignoring } from '../base/errors.js';
+import { below, isWithin, split } from '../base/paths.js';
 import * as steps from '../mount/steps.js';
-import { VolumeError } from '../spec/volume-error.js';
+import { VolumeError } from '../base/volume-error.js';
 import { findUse } from './find-use.js';
 import { prune } from './prune.js';
 import { moveToQuarantine } from './quarantine.js';

@@ -1,6 +1,6 @@
 import type { Place } from '../mount/place.js';
 import type { MountEntry } from '../mount/table/entry.js';
-import type { Notice } from '../spec/volume-error.js';
+import type { Notice } from '../base/volume-error.js';
 import type { Owner } from './owner.js';
 
 /** What may be done with the files that are left in a directory once nothing is mounted there. */

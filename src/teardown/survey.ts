@@ -1,4 +1,4 @@
-import { isWithin, split } from '../mount/paths.js';
+import { isWithin, split } from '../base/paths.js';
 import type { MountEntry } from '../mount/table/entry.js';
 import type { MountTable } from '../mount/table/mount-table.js';
 import type { Clearance } from '../mount/unmount/clear.js';

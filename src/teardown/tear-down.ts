@@ -1,7 +1,7 @@
-import { ignoring, messageOf } from '../mount/errors.js';
+import { ignoring, messageOf } from '../base/errors.js';
 import { locate } from '../mount/steps.js';
 import type { MountTable } from '../mount/table/mount-table.js';
-import { VolumeError } from '../spec/volume-error.js';
+import { VolumeError } from '../base/volume-error.js';
 import { removeKnownMounts, type KnownMount } from './known-mounts.js';
 import { MOUNT_APPEARED, removeFiles } from './remove-files.js';
 import type { Site, TeardownPolicy } from './site.js';

@@ -3,7 +3,7 @@ import type { MountEntry } from '../mount/table/entry.js';
 import type { MountTable } from '../mount/table/mount-table.js';
 import { clearMounts, type Hindrance } from '../mount/unmount/clear.js';
 import type { UnmountPolicy } from '../mount/unmount/execute.js';
-import { VolumeError } from '../spec/volume-error.js';
+import { VolumeError } from '../base/volume-error.js';
 import { forbidsDetach } from './busy-policy.js';
 import type { Site, TeardownPolicy } from './site.js';
 import { surveyMounts } from './survey.js';

@@ -1,11 +1,11 @@
 /** A container's own copy of a secret's mount outlives ours, so the files are unlinked first. */
-import { hasCode, ignoring } from '../mount/errors.js';
+import { hasCode, ignoring } from '../base/errors.js';
 import { MNT } from '../mount/flags.js';
 import { closeHandle, descriptorOf, type Handle } from '../mount/handle.js';
 import { remount } from '../mount/mount-by-path.js';
-import { Namespace } from '../mount/namespace.js';
+import { MountNamespace } from '../mount/namespace.js';
 import { parseOptions } from '../mount/options.js';
-import { below } from '../mount/paths.js';
+import { below } from '../base/paths.js';
 import { Place } from '../mount/place.js';
 import { expectTmpfs, removeContents, step } from '../mount/steps.js';
 import type { MountEntry } from '../mount/table/entry.js';
@@ -49,9 +49,9 @@ export async function wipeIfVisible(site: Site, table: MountTable): Promise<bool
 /** In a private copy of the namespace, what hides the files can be detached at no cost to anyone. */
 async function wipeInCopy(site: Site): Promise<boolean> {
   const [handle] = await site.place.namespace.run([step<Handle>('copyNamespace')]);
-  let copy: Namespace;
+  let copy: MountNamespace;
   try {
-    copy = Namespace.acquire(`/proc/self/fd/${descriptorOf(handle)}`);
+    copy = MountNamespace.acquire(`/proc/self/fd/${descriptorOf(handle)}`);
   } finally {
     closeHandle(handle);
   }

@@ -1,19 +1,19 @@
 // What is not known forbids a format, and a release.
 import t from 'tap';
-import { mountError } from '../../dist/mount/errors.js';
-import { Namespace } from '../../dist/mount/namespace.js';
+import { mountError } from '../../dist/base/errors.js';
+import { MountNamespace } from '../../dist/mount/namespace.js';
 import { cleanUp, disk } from '../support/index.js';
 import { checksum, claim, image, LOOPS, node, user } from './helpers.js';
 
 /** Makes each search of /proc run out of time, as on a crowded machine. Gives the end of that. */
 function starveSearches(t) {
   // oxlint-disable-next-line typescript/unbound-method
-  const { run } = Namespace.prototype;
-  Namespace.prototype.run = function (steps, options) {
+  const { run } = MountNamespace.prototype;
+  MountNamespace.prototype.run = function (steps, options) {
     if (steps[0]?.[0] !== 'surveyProcesses') return run.call(this, steps, options);
     return Promise.reject(mountError('ETIMEDOUT', 'read', '/proc'));
   };
-  return cleanUp(t, () => (Namespace.prototype.run = run));
+  return cleanUp(t, () => (MountNamespace.prototype.run = run));
 }
 
 t.test('no format until the search for openers has finished', LOOPS, async (t) => {

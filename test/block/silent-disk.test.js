@@ -1,7 +1,7 @@
 import * as fs from 'node:fs';
 import t from 'tap';
 import { listDisks } from '../../dist/block/sysfs.js';
-import { Namespace } from '../../dist/mount/namespace.js';
+import { MountNamespace } from '../../dist/mount/namespace.js';
 import {
   cleanUp,
   eventually,
@@ -22,9 +22,9 @@ t.test('a disk that does not answer is asked once, until it does', needsRoot('FU
     fs.writeFileSync(`/sys/block/${name}/dev`, `254:${minor}\n`);
   }
   const hung = hungMount(t, '/sys/block/vdb');
-  const names = async () => (await listDisks(Namespace.own)).map(({ name }) => name);
+  const names = async () => (await listDisks(MountNamespace.own)).map(({ name }) => name);
   t.same([await names(), await names()], [['vda'], ['vda']]);
-  t.equal(Namespace.own.load().stuck, 1);
+  t.equal(MountNamespace.own.load().stuck, 1);
 
   umount(hung.path, { lazy: true });
   hung.release();

@@ -1,7 +1,7 @@
 import { mkdirSync, readFileSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
 import t from 'tap';
-import { formatDuration, parseDuration } from '../../dist/service/duration.js';
+import { formatDuration, parseDuration } from '../../dist/base/duration.js';
 import { table } from '../../dist/cli/output.js';
 import { cli, startCli } from '../support/cli.js';
 import { bind, holdCwd, hungMount, mountTmpfs, needsRoot, run, scratch } from '../support/index.js';

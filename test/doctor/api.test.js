@@ -4,7 +4,7 @@ import { defaultCredentials, defaultNodeName } from '../../dist/doctor/defaults.
 import { findKubelets, flagOf, listProcesses } from '../../dist/doctor/kubelet-process.js';
 import { openExaminer } from '../../dist/doctor/open.js';
 import { sweep } from '../../dist/doctor/sweep.js';
-import { Namespace } from '../../dist/mount/namespace.js';
+import { MountNamespace } from '../../dist/mount/namespace.js';
 import { needsRoot, scratch } from '../support/index.js';
 import { apiServer } from './api-server.js';
 import { fakeKubelet, kubeletTree, NODE, put } from './helpers.js';
@@ -84,7 +84,7 @@ t.test('the kubelet is found by the directory that it serves', async (t) => {
   const other = await fakeKubelet(t, ['--root-dir', theirs.root]);
   const processes = (await listProcesses()).filter((each) => [pid, other.pid].includes(each.pid));
 
-  const found = await findKubelets(Namespace.own, processes, ours.root);
+  const found = await findKubelets(MountNamespace.own, processes, ours.root);
   t.match(found, [{ pid, kubeconfig: '/etc/k.conf', hostname: 'Node-7' }]);
   t.equal(found.length, 1);
   t.ok(found[0].startedMs > performance.timeOrigin - 1000 && found[0].startedMs <= Date.now() + 20);

@@ -3,12 +3,13 @@ import { existsSync, mkdirSync, readFileSync, rmdirSync } from 'node:fs';
 import t from 'tap';
 import { parse } from 'yaml';
 import { findKubelets, listProcesses } from '../../dist/doctor/kubelet-process.js';
-import { Namespace } from '../../dist/mount/namespace.js';
+import { MountNamespace } from '../../dist/mount/namespace.js';
 import { isMounted, needsRoot } from '../support/index.js';
 import { cli, fakeKubelet, kubeletTree, put } from './helpers.js';
 
 const asRoot = needsRoot("reading every process's namespace");
-const kubeletsOf = async ({ root }) => findKubelets(Namespace.own, await listProcesses(), root);
+const kubeletsOf = async ({ root }) =>
+  findKubelets(MountNamespace.own, await listProcesses(), root);
 
 t.test('k3s hides its root, so it may be serving this one', asRoot, async (t) => {
   const node = kubeletTree(t);

@@ -23,7 +23,7 @@ import {
 } from '../../dist/mount/holders.js';
 import { workloadOf } from '../../dist/mount/holders/holder.js';
 import { scanProcesses } from '../../dist/mount/holders/scan.js';
-import { Namespace } from '../../dist/mount/namespace.js';
+import { MountNamespace } from '../../dist/mount/namespace.js';
 import { listMounts } from 'mountwarden';
 
 const LOOP = needsRoot('loop devices');
@@ -34,7 +34,7 @@ function numberOf(device) {
   const { rdev } = statSync(device);
   return { major: (rdev >> 8) & 0xfff, minor: (rdev & 0xff) | ((rdev >> 12) & 0xfff00) };
 }
-const usersOf = async (device, namespace = Namespace.own) =>
+const usersOf = async (device, namespace = MountNamespace.own) =>
   summary(await findHoldersOfDevice(namespace, numberOf(device)));
 
 for (const type of ['ext4', 'btrfs']) {
@@ -53,7 +53,7 @@ for (const type of ['ext4', 'btrfs']) {
       [holdMapping, 'mapped file'],
     ]) {
       const { pid, release } = await hold(t, `${mount(path)}/file`);
-      await Namespace.own.index.current();
+      await MountNamespace.own.index.current();
       umount(path, { lazy: true });
       t.same(await usersOf(device), [[pid, how]]);
       await release();
@@ -69,7 +69,7 @@ for (const type of ['ext4', 'btrfs']) {
     const reader = await holdOpenFile(t, `${path}/file`, { write: true });
     const sitter = await holdCwd(t, path);
     umount(path, { lazy: true });
-    const latecomer = new Namespace(null);
+    const latecomer = new MountNamespace(null);
     t.teardown(() => latecomer.release());
     const users = await usersOf(device, latecomer);
     const foundAs = ({ pid }) => users.filter(([each]) => each === pid).map(([, ...rest]) => rest);
@@ -96,14 +96,14 @@ t.test('finds the holders of a mount that another covers', async (t) => {
   const { pid } = await holdOpenFile(t, `${path}/file`, { write: true });
   await holdOpenFile(t, `${mountTmpfs(path)}/file`, { write: true });
   t.equal(mountsUnder(path).length, 2);
-  const report = await findHoldersOfMounts(Namespace.own, [lower]);
+  const report = await findHoldersOfMounts(MountNamespace.own, [lower]);
   t.equal(describeHolders(report.holders), `perl (pid ${pid}, open file)`);
 });
 
 t.test('finds containers that have a directory bound', async (t) => {
   const path = mountTmpfs(`${scratch(t)}/volume`);
   const [filesystem] = await listMounts({ under: path });
-  const find = async (root, ignore = () => false, namespace = Namespace.own) =>
+  const find = async (root, ignore = () => false, namespace = MountNamespace.own) =>
     summary(await findBindsOf(namespace, { ...filesystem, root }, ignore));
   bind(directory(`${path}/cache/sub`), `${path}/ours`);
   t.same(await find('/cache'), [], 'our own binds do not count');
@@ -111,7 +111,7 @@ t.test('finds containers that have a directory bound', async (t) => {
   t.same(await find('/cache'), [[pid, 'mount namespace']]);
   t.same([await find('/cach'), await find('/cache/sub/deeper')], [[], []]);
   t.same(await find('/cache', (target) => target === '/data'), []);
-  const joined = Namespace.acquire(namespace);
+  const joined = MountNamespace.acquire(namespace);
   t.same(
     await find('/cache', undefined, joined),
     [],
@@ -123,9 +123,9 @@ t.test('finds containers that have a directory bound', async (t) => {
 });
 
 t.test('callers share a scan, but not one that has begun', async (t) => {
-  const together = Array.from({ length: 100 }, () => scanProcesses(Namespace.own));
+  const together = Array.from({ length: 100 }, () => scanProcesses(MountNamespace.own));
   await Promise.resolve();
-  const later = scanProcesses(Namespace.own);
+  const later = scanProcesses(MountNamespace.own);
   t.equal(new Set(await Promise.all(together)).size, 1);
   t.ok((await later) !== (await together[0]));
 });

@@ -3,13 +3,13 @@ import fc from 'fast-check';
 import t from 'tap';
 import { bind, eventually, mountTmpfs, run, scratch, umount } from '../support/index.js';
 import { againWithout, directory } from './helpers.js';
-import { Namespace } from '../../dist/mount/namespace.js';
+import { MountNamespace } from '../../dist/mount/namespace.js';
 import { addon } from '../../dist/mount/native/addon.js';
 import { createPool } from '../../dist/mount/native/dispatch.js';
 import { ReadingTracker } from '../../dist/mount/table/reading-tracker.js';
 import { listMounts, mount, parseMountInfo, unmount, watchMounts } from 'mountwarden';
 
-const { index } = Namespace.own;
+const { index } = MountNamespace.own;
 const byId = (entries) => entries.toSorted((a, b) => a.id - b.id);
 const placement = (entries) =>
   byId(entries).map(({ id, parentId, target }) => [id, parentId, target]);
@@ -108,7 +108,7 @@ if (index.followsEvents) {
   t.test(
     'a passing shortage of descriptors is told, and costs events only meanwhile',
     async (t) => {
-      const namespace = new Namespace(null);
+      const namespace = new MountNamespace(null);
       t.teardown(() => namespace.release());
       const { runSync } = addon;
       addon.runSync = (pool, steps) =>

@@ -60,15 +60,17 @@ t.test('where no thread can start, calls wait for a busy one', needsRoot('FUSE')
     async (library, hung) => {
       const { execFileSync } = await import('node:child_process');
       await library.isMountPoint('/');
-      const { Namespace } = await import('./dist/mount/namespace.js');
+      const { MountNamespace } = await import('./dist/mount/namespace.js');
       const { step } = await import('./dist/mount/steps.js');
       // The limit on tasks doesn't bind root.
       execFileSync('prlimit', [`--pid=${process.pid}`, '--nproc=1']);
       process.setuid(65534);
-      const burst = Array.from({ length: 500 }, () => Namespace.own.run([step('readMountInfo')]));
+      const burst = Array.from({ length: 500 }, () =>
+        MountNamespace.own.run([step('readMountInfo')]),
+      );
       const outcomes = await Promise.allSettled(burst);
-      for (let i = Namespace.own.load().threads; i > 0; i--) {
-        void Namespace.own.run([step('open', `${hung}/${i}`)], { keepAlive: false });
+      for (let i = MountNamespace.own.load().threads; i > 0; i--) {
+        void MountNamespace.own.run([step('open', `${hung}/${i}`)], { keepAlive: false });
       }
       const message = await library.isMountPoint('/').catch((error) => error.message);
       return [[...new Set(outcomes.map(({ status }) => status))], message];

@@ -7,7 +7,7 @@ import {
   writeFileSync,
 } from 'node:fs';
 import t from 'tap';
-import { Namespace } from '../../dist/mount/namespace.js';
+import { MountNamespace } from '../../dist/mount/namespace.js';
 import { enter, open } from '../../dist/mount/steps.js';
 import {
   bind,
@@ -115,7 +115,8 @@ t.test('stays inside while a process swaps directories for symlinks', async (t) 
 
 t.test('takes no rename for a mount', needsRoot('FUSE'), async (t) => {
   const { dir, tree } = withOutside(t);
-  const enterTree = (path) => Namespace.own.run([open(tree), enter(path, { crossMounts: true })]);
+  const enterTree = (path) =>
+    MountNamespace.own.run([open(tree), enter(path, { crossMounts: true })]);
   // The server holds the lookup up while its directory leaves the tree.
   const server = await fuseServer(t, `${tree}/moving/served`);
   await server.silence();

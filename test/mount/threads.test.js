@@ -2,7 +2,7 @@ import { once } from 'node:events';
 import { readdirSync, writeFileSync } from 'node:fs';
 import { Worker } from 'node:worker_threads';
 import t from 'tap';
-import { Namespace } from '../../dist/mount/namespace.js';
+import { MountNamespace } from '../../dist/mount/namespace.js';
 import { open, step } from '../../dist/mount/steps.js';
 import {
   eventually,
@@ -124,7 +124,7 @@ t.test('refuses what is not a mount namespace', async (t) => {
 
 t.test('no step returns a descriptor from a child', async (t) => {
   for (const name of ['keep', 'openMountInfo', 'openMemoryFile', 'openTripwire']) {
-    const run = Namespace.own.run([open('/'), step(name)], { isolation: true });
+    const run = MountNamespace.own.run([open('/'), step(name)], { isolation: true });
     await t.rejects(run, { message: /can't return a descriptor/ }, name);
   }
 });

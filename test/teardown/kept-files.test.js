@@ -1,6 +1,6 @@
 import fs from 'node:fs';
 import t from 'tap';
-import { Namespace } from '../../dist/mount/namespace.js';
+import { MountNamespace } from '../../dist/mount/namespace.js';
 import { Place } from '../../dist/mount/place.js';
 import { listQuarantine } from '../../dist/teardown/quarantine.js';
 import {
@@ -15,7 +15,8 @@ import {
 } from '../support/index.js';
 import { PATIENCE, localClaim, openManager, pod, volumes } from '../support/manager.js';
 
-const quarantineOf = (root) => listQuarantine(Place.at(Namespace.own, root).child('quarantine'));
+const quarantineOf = (root) =>
+  listQuarantine(Place.at(MountNamespace.own, root).child('quarantine'));
 
 /** Leaves what `build` makes in a pod directory, and has a new manager find it as an orphan. */
 async function removeOrphan(t, build) {

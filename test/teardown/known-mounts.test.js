@@ -1,7 +1,7 @@
 // Our own mounts go with no look at the mount table. Whatever else is there, the kernel must refuse.
 import fs from 'node:fs';
 import t from 'tap';
-import { Namespace } from '../../dist/mount/namespace.js';
+import { MountNamespace } from '../../dist/mount/namespace.js';
 import { againWithout } from '../mount/helpers.js';
 import {
   bind,
@@ -17,7 +17,7 @@ import {
 import { configMap, localClaim, openManager, pod, secret, volumes } from '../support/manager.js';
 
 const SECRET = secret('s', { key: 'value' });
-const { index } = Namespace.own;
+const { index } = MountNamespace.own;
 
 t.test('a pod comes and goes, and the table is not read', async (t) => {
   const dir = scratch(t);

@@ -1,6 +1,6 @@
 // The index proposes, and the kernel confirms. Here the table changes between plan and execution.
 import t from 'tap';
-import { Namespace } from '../../dist/mount/namespace.js';
+import { MountNamespace } from '../../dist/mount/namespace.js';
 import { Place } from '../../dist/mount/place.js';
 import { executeUnmounts } from '../../dist/mount/unmount/execute.js';
 import { planUnmounts } from '../../dist/mount/unmount/plan.js';
@@ -15,9 +15,10 @@ import {
 
 /** Plans the removal of what is mounted under `dir` now, and gives the function that executes it. */
 async function planNow(dir) {
-  const table = await Namespace.own.index.current();
+  const table = await MountNamespace.own.index.current();
   const plans = planUnmounts({ table, mounts: table.under(dir) });
-  return () => executeUnmounts(Place.at(Namespace.own, dir), plans, { shouldDetach: () => true });
+  return () =>
+    executeUnmounts(Place.at(MountNamespace.own, dir), plans, { shouldDetach: () => true });
 }
 
 t.test('a mount that has come on top is not taken for the planned one', async (t) => {

@@ -2,8 +2,8 @@
 import { execFile } from 'node:child_process';
 import { rmdir } from 'node:fs/promises';
 import { promisify } from 'node:util';
-import { Namespace } from '../../../dist/mount/namespace.js';
-import { isWithin } from '../../../dist/mount/paths.js';
+import { MountNamespace } from '../../../dist/mount/namespace.js';
+import { isWithin } from '../../../dist/base/paths.js';
 import { open, realPath } from '../../../dist/mount/steps.js';
 
 const execute = promisify(execFile);
@@ -58,7 +58,7 @@ export const execMounter = { isMountPoint, listMounts, mountRefs, mount, cleanup
  * A namespace whose mounts and unmounts each run one program, as the kubelet's do. Every other
  * step stays a system call, which is the comparison that favours exec most.
  */
-export class ExecNamespace extends Namespace {
+export class ExecNamespace extends MountNamespace {
   constructor() {
     super(null);
   }

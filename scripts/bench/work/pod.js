@@ -1,7 +1,7 @@
 // One pod up and down, by the same manager on system calls and on the exec-based mounter.
 import { benchmark } from '../lib/bench.js';
 import { VolumeManager } from 'mountwarden/volumes';
-import { Engine } from '../../../dist/manager/engine.js';
+import { Engine } from '../../../dist/frontends/pods/engine.js';
 import { scratch } from '../../../test/support/index.js';
 import { createTable, withMounts } from '../lib/mount-table.js';
 import { EXEC, OURS } from '../lib/names.js';

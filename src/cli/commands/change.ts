@@ -1,6 +1,6 @@
 /** apply and delete. */
-import { MAX_BODY_BYTES, type ChangeReport } from '../../daemon/protocol.js';
-import type { ObjectRef } from '../../spec/objects.js';
+import { MAX_BODY_BYTES, type ChangeReport } from '../../daemon/api/protocol.js';
+import type { ObjectRef } from '../../drivers/kubernetes/objects.js';
 import { Client } from '../client.js';
 import type { RootOptions } from '../define.js';
 import { EXIT, UsageError } from '../exit.js';
@@ -26,7 +26,8 @@ const KINDS: [RegExp, ObjectRef['kind']][] = [
 
 /** Read here, and not by the daemon alone, so that errors name the file and the line. */
 async function readFiles(paths: readonly string[]) {
-  const { combineManifests, readManifests } = await import('../../spec/manifest-files.js');
+  const { combineManifests, readManifests } =
+    await import('../../frontends/pods/manifests/text/manifest-files.js');
   const manifests = [];
   for (const path of paths) manifests.push(await readManifests(path));
   const manifest = combineManifests(manifests);
@@ -89,7 +90,7 @@ async function refsFrom(
   if (filename) {
     if (word !== undefined || namespace !== undefined)
       throw new UsageError('give -f alone, or KIND NAME and -n');
-    const { refOf } = await import('../../spec/objects.js');
+    const { refOf } = await import('../../drivers/kubernetes/objects.js');
     return (await readFiles(filename)).objects.map(refOf);
   }
   // kubectl also takes pod/web.

@@ -1,5 +1,5 @@
 // This goes straight to the addon: each module that it loads adds to the time of every call.
-import { messageOf } from '../../mount/errors.js';
+import { messageOf } from '../../base/errors.js';
 import { createPool, dispatch } from '../../mount/native/dispatch.js';
 import { step } from '../../mount/native/step.js';
 import { EXIT, UsageError } from '../exit.js';

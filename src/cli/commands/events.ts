@@ -1,4 +1,4 @@
-import type { VolumeEvent } from '../../manager/events.js';
+import type { VolumeEvent } from '../../frontends/pods/events.js';
 import { Client } from '../client.js';
 import type { RootOptions } from '../define.js';
 import { EXIT } from '../exit.js';

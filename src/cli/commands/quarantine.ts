@@ -1,13 +1,13 @@
 import { labelOf } from '../../doctor/finding.js';
-import { hasCode, ignoring, messageOf } from '../../mount/errors.js';
-import { Namespace } from '../../mount/namespace.js';
+import { hasCode, ignoring, messageOf } from '../../base/errors.js';
+import { MountNamespace } from '../../mount/namespace.js';
 import { Place } from '../../mount/place.js';
-import { PODS, QUARANTINE } from '../../spec/layout.js';
+import { PODS, QUARANTINE } from '../../store/layout.js';
 import { absoluteRoot, RootError, visitRoot } from '../../store/root.js';
-import { namesIn } from '../../teardown/pod-directory.js';
+import { namesIn } from '../../teardown/consumer-directory.js';
 import { isQuarantineId, listQuarantine, purgeQuarantined } from '../../teardown/quarantine.js';
 import type { RootOptions } from '../define.js';
-import { formatDuration } from '../../service/duration.js';
+import { formatDuration } from '../../base/duration.js';
 import { EXIT, UsageError } from '../exit.js';
 import { complain, print, printJson, printTable, printable } from '../output.js';
 
@@ -17,7 +17,7 @@ export interface PurgeOptions extends RootOptions {
 
 /** It takes no lock, so it works beside a running daemon. */
 async function openQuarantine({ root, mountNamespace }: RootOptions) {
-  const namespace = Namespace.acquire(mountNamespace);
+  const namespace = MountNamespace.acquire(mountNamespace);
   try {
     const quarantine = (await visitRoot(namespace, root)).place.child(QUARANTINE);
     return { quarantine, entries: await listQuarantine(quarantine) };

@@ -1,7 +1,7 @@
 import { openEngine, type EngineSettings } from '../../daemon/open-engine.js';
 import { createLogger, type LogOptions } from '../../service/logger.js';
 import { stopSignal, whenFileCallsEnd } from '../../service/signals.js';
-import { formatDuration } from '../../service/duration.js';
+import { formatDuration } from '../../base/duration.js';
 import { EXIT, UsageError } from '../exit.js';
 import { complain, print, printJson, printable } from '../output.js';
 import { printDevices, printVolumes, waitsOf } from '../status-view.js';
@@ -19,7 +19,7 @@ const absolute = (path: string): string =>
   path.startsWith('/') ? path : `${process.cwd()}/${path}`;
 
 async function readInput(path: string) {
-  const { readManifests } = await import('../../spec/manifest-files.js');
+  const { readManifests } = await import('../../frontends/pods/manifests/text/manifest-files.js');
   const { objects, skipped } = await readManifests(path);
   for (const note of skipped) complain(printable(note));
   return { path: path === '-' ? path : absolute(path), objects };

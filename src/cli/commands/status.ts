@@ -1,9 +1,9 @@
 import { posix } from 'node:path';
-import type { DaemonStatus } from '../../daemon/protocol.js';
-import type { ContainerStatus } from '../../manager/container-mounts.js';
-import type { PodStatus } from '../../manager/status.js';
-import type { Pod } from '../../spec/objects.js';
-import { allContainers } from '../../plugins/pod-fields.js';
+import type { DaemonStatus } from '../../daemon/api/protocol.js';
+import type { ContainerStatus } from '../../frontends/pods/container-mounts.js';
+import type { PodStatus } from '../../frontends/pods/status.js';
+import type { Pod } from '../../drivers/kubernetes/objects.js';
+import { allContainers } from '../../drivers/kubernetes/pod-fields.js';
 import { Client } from '../client.js';
 import type { RootOptions } from '../define.js';
 import { EXIT, UsageError } from '../exit.js';

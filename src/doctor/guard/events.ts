@@ -1,7 +1,7 @@
 import { randomBytes } from 'node:crypto';
-import { messageOf } from '../../mount/errors.js';
+import { messageOf } from '../../base/errors.js';
 import type { Logger } from '../../service/logger.js';
-import type { Notice } from '../../spec/volume-error.js';
+import type { Notice } from '../../base/volume-error.js';
 import { labelOf, type PodRef } from '../finding.js';
 import type { ApiSource } from '../pods/api-source.js';
 import { RateLimit } from './pacing.js';

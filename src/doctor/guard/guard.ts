@@ -1,7 +1,7 @@
 /** sweep as a daemon. Pod and mount events prompt a scan, and so does a timer: a hang raises none. */
 import { setTimeout as sleep } from 'node:timers/promises';
-import { messageOf } from '../../mount/errors.js';
-import { isWithin } from '../../mount/paths.js';
+import { messageOf } from '../../base/errors.js';
+import { isWithin } from '../../base/paths.js';
 import type { Probes } from '../../service/health.js';
 import { addProcessMetrics, Metrics } from '../../service/metrics.js';
 import type { Diagnosis, Examiner } from '../examiner.js';

@@ -1,5 +1,5 @@
 /** Which of guard's repairs start, and when. */
-import { messageOf } from '../../mount/errors.js';
+import { messageOf } from '../../base/errors.js';
 import type { Logger } from '../../service/logger.js';
 import type { Examiner } from '../examiner.js';
 import type { Case } from '../finding.js';

@@ -10,7 +10,7 @@ import { createInterface } from 'node:readline';
 import { text as readStream } from 'node:stream/consumers';
 import { aborted } from 'node:util';
 import type { KubeConfig } from '@kubernetes/client-node';
-import { messageOf } from '../../mount/errors.js';
+import { messageOf } from '../../base/errors.js';
 import type { Credentials } from '../defaults.js';
 import { DoctorInputError } from '../errors.js';
 import { textAt } from '../json.js';

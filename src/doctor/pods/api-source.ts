@@ -1,6 +1,6 @@
 import { readFileSync } from 'node:fs';
-import { messageOf } from '../../mount/errors.js';
-import { shareFresh } from '../../mount/share-fresh.js';
+import { messageOf } from '../../base/errors.js';
+import { shareFresh } from '../../base/share-fresh.js';
 import { textAt } from '../json.js';
 import { ApiError, type ApiClient } from './api-client.js';
 import * as podList from './pod-list.js';

@@ -1,5 +1,5 @@
 import type { Place } from '../../mount/place.js';
-import { namesIn } from '../../teardown/pod-directory.js';
+import { namesIn } from '../../teardown/consumer-directory.js';
 import type { Kubelet } from '../kubelet-process.js';
 import { namesInLogs } from '../survey/pod-names.js';
 import type { ListedPod, PodList } from './pod-list.js';

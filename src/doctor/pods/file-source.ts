@@ -1,7 +1,7 @@
 import { fstatSync, type Stats } from 'node:fs';
 import { open } from 'node:fs/promises';
 import { text as readStream } from 'node:stream/consumers';
-import { messageOf } from '../../mount/errors.js';
+import { messageOf } from '../../base/errors.js';
 import { DoctorInputError } from '../errors.js';
 import { textAt } from '../json.js';
 import * as podList from './pod-list.js';

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { messageOf } from '../../mount/errors.js';
+import { messageOf } from '../../base/errors.js';
 import { dig, textAt } from '../json.js';
 import { ApiError } from './api-client.js';
 import type { ApiSource } from './api-source.js';

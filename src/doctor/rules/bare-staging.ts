@@ -1,6 +1,6 @@
 /** Staging directories that have nothing mounted on or in them. */
 import { createHash } from 'node:crypto';
-import { below, isWithin } from '../../mount/paths.js';
+import { below, isWithin } from '../../base/paths.js';
 import { deviceOf, pathInFilesystem, type MountEntry } from '../../mount/table/entry.js';
 import type { MountTable } from '../../mount/table/mount-table.js';
 import { caseOf, type Case } from '../finding.js';

@@ -6,7 +6,7 @@ import { readFileSync, readdirSync } from 'node:fs';
 import { findHoldersOfDevice } from '../../mount/holders.js';
 import type { Device } from '../../mount/holders/match.js';
 import { scanNamespaces } from '../../mount/holders/scan.js';
-import { isWithin } from '../../mount/paths.js';
+import { isWithin } from '../../base/paths.js';
 import { deviceOf, isBlockBacked } from '../../mount/table/entry.js';
 import { caseOf, type Case } from '../finding.js';
 import type { KubeletRoot } from '../kubelet-root.js';

@@ -1,6 +1,6 @@
 /** From the facts about one pod to its findings and its repair. Pure. */
 import type { Place } from '../../mount/place.js';
-import { podSite } from '../../teardown/pod-directory.js';
+import { siteOfConsumer } from '../../teardown/consumer-directory.js';
 import { caseOf, type Case } from '../finding.js';
 import type { ListedPod } from '../pods/pod-list.js';
 import { isStopped } from '../standing.js';
@@ -55,7 +55,7 @@ export function podCase(facts: PodFacts): Case {
     const { ofFiles, isCutShort } = facts.holders;
     if (spared.length === 0 && ofFiles.length === 0 && !isCutShort) {
       const effect = "the kubelet's own files are deleted, and any others go to quarantine";
-      const site = podSite(place);
+      const site = siteOfConsumer(place);
       result.actions.push({ verb: 'remove', site, effect, isLast: true });
       const { volumes, names, scaffolding } = directory;
       const keepsFiles =

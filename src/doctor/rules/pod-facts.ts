@@ -1,9 +1,9 @@
 /** A pod's directory and mounts, sorted into the parts that are torn down one at a time. */
-import { below, isWithin } from '../../mount/paths.js';
+import { below, isWithin } from '../../base/paths.js';
 import type { Place } from '../../mount/place.js';
 import type { MountEntry } from '../../mount/table/entry.js';
 import type { MountTable } from '../../mount/table/mount-table.js';
-import * as layout from '../../spec/layout.js';
+import * as layout from '../../store/layout.js';
 import type { PodRef } from '../finding.js';
 import type { Kubelet } from '../kubelet-process.js';
 import type { ListedPod } from '../pods/pod-list.js';

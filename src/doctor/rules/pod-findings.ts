@@ -1,5 +1,5 @@
 /** What is said of a pod as a whole, and what the operator is told to do next. Pure. */
-import { formatDuration } from '../../service/duration.js';
+import { formatDuration } from '../../base/duration.js';
 import { labelOf, type Finding } from '../finding.js';
 import { describePart, type Part, type PodFacts } from './pod-facts.js';
 import { isKnownToKubelet, OVERRIDE_FLAG, type Remedy } from './remedies.js';

@@ -1,7 +1,7 @@
 /** What sweep does about one part of a stopped pod. Pure. */
-import { below, isWithin } from '../../mount/paths.js';
+import { below, isWithin } from '../../base/paths.js';
 import type { MountEntry } from '../../mount/table/entry.js';
-import { subPathSite, volumeSite } from '../../teardown/pod-directory.js';
+import { siteOfSubPaths, siteOfVolume } from '../../teardown/consumer-directory.js';
 import type { Site } from '../../teardown/site.js';
 import type { Action } from '../finding.js';
 import { contentsOf, CSI, mountPointOf, type VolumeDirectory } from '../survey/directories.js';
@@ -38,12 +38,12 @@ export function isKnownToKubelet({ kubelet, directory }: PodFacts, volume: Volum
 
 function siteOf(facts: PodFacts, part: Part): Site {
   const { place, table } = facts;
-  if (part.kind === 'subPaths') return subPathSite(place, part.name);
+  if (part.kind === 'subPaths') return siteOfSubPaths(place, part.name);
   if (part.kind === 'stray') {
     return { place: place.child(below(place.path, part.path)), boundary: place, contents: 'kept' };
   }
   const contents = part.volume.isLink ? 'disposable' : contentsOf(part.volume);
-  const site = volumeSite(place, part.volume, contents);
+  const site = siteOfVolume(place, part.volume, contents);
   if (contents === 'kept' || part.volume.isLink) return site;
   // Only what the survey saw counts: a secret's own tmpfs is wiped, and no other may be.
   const own = part.mounts.find(

@@ -1,5 +1,5 @@
 /** Devices that are staged under plugins/, to be bound into pods. */
-import { below, isWithin, split } from '../../mount/paths.js';
+import { below, isWithin, split } from '../../base/paths.js';
 import type { MountEntry } from '../../mount/table/entry.js';
 import type { MountTable } from '../../mount/table/mount-table.js';
 import { groupBy } from '../../base/collections.js';

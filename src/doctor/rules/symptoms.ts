@@ -1,5 +1,5 @@
 /** What is wrong with one part of a pod. Pure. */
-import { isWithin } from '../../mount/paths.js';
+import { isWithin } from '../../base/paths.js';
 import type { MountEntry } from '../../mount/table/entry.js';
 import type { MountTable } from '../../mount/table/mount-table.js';
 import { groupBy } from '../../base/collections.js';

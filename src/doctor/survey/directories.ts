@@ -1,9 +1,9 @@
 /** What is on disk under pods/. It crosses no mount, so nothing that is mounted can hang it. */
 import { constants } from 'node:fs';
-import { messageOf } from '../../mount/errors.js';
+import { messageOf } from '../../base/errors.js';
 import type { Place } from '../../mount/place.js';
 import * as steps from '../../mount/steps.js';
-import * as layout from '../../spec/layout.js';
+import * as layout from '../../store/layout.js';
 import { CSI_RECORD, parseCsiRecord } from '../../teardown/owner.js';
 import type { Contents } from '../../teardown/site.js';
 import { mapLimited } from '../../base/collections.js';

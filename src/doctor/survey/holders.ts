@@ -3,8 +3,8 @@ import type { Holder } from '../../base/holder.js';
 import { identify, type Finding } from '../../mount/holders/holder.js';
 import { stackedOn } from '../../mount/holders/match.js';
 import { scanProcesses, type Reference, type Scan } from '../../mount/holders/scan.js';
-import type { Namespace } from '../../mount/namespace.js';
-import { isWithin } from '../../mount/paths.js';
+import type { MountNamespace } from '../../mount/namespace.js';
+import { isWithin } from '../../base/paths.js';
 import { deviceOf, type MountEntry } from '../../mount/table/entry.js';
 import { groupBy } from '../../base/collections.js';
 import { uidOfPath, type KubeletRoot } from '../kubelet-root.js';
@@ -31,7 +31,10 @@ export const scanForHolders = (root: KubeletRoot, timeoutMs = SCAN_TIMEOUT_MS): 
 const toFinding = ({ pid, how, path }: Reference): Finding => ({ pid, how, path });
 
 /** Leaves out our own probes. One that a server never answers can't be killed, and outlives its run. */
-export async function identifyOthers(namespace: Namespace, found: Finding[]): Promise<Holder[]> {
+export async function identifyOthers(
+  namespace: MountNamespace,
+  found: Finding[],
+): Promise<Holder[]> {
   return (await identify(namespace, found)).filter(({ command }) => command !== PROBE_COMMAND);
 }
 

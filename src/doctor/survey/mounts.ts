@@ -1,6 +1,6 @@
 /** The mounts below a directory, and whether each answers. */
-import { ignoring } from '../../mount/errors.js';
-import { isWithin, split } from '../../mount/paths.js';
+import { ignoring } from '../../base/errors.js';
+import { isWithin, split } from '../../base/paths.js';
 import type { Place } from '../../mount/place.js';
 import { placeOfMount } from '../../mount/place-of-mount.js';
 import { probeHealth, type Health } from '../../mount/probe.js';

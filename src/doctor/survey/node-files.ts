@@ -1,20 +1,20 @@
 /** Files outside the kubelet's root. One that can't be read, or not in time, is taken as empty. */
-import type { Namespace } from '../../mount/namespace.js';
-import { split } from '../../mount/paths.js';
+import type { MountNamespace } from '../../mount/namespace.js';
+import { split } from '../../base/paths.js';
 import { Place } from '../../mount/place.js';
 import * as steps from '../../mount/steps.js';
 
 const SIZE_LIMIT = 2 ** 22;
 const READ_TIMEOUT_MS = 2000;
 
-export async function namesAt(namespace: Namespace, path: string): Promise<string[]> {
+export async function namesAt(namespace: MountNamespace, path: string): Promise<string[]> {
   const [names = []] = await Place.at(namespace, path)
     .run([steps.list()], { timeoutMs: READ_TIMEOUT_MS })
     .catch(() => []);
   return names;
 }
 
-export async function textOf(namespace: Namespace, path: string): Promise<string> {
+export async function textOf(namespace: MountNamespace, path: string): Promise<string> {
   const [resolved] = await Place.at(namespace, path)
     .run([steps.realPath], { timeoutMs: READ_TIMEOUT_MS })
     .catch(() => []);

@@ -1,5 +1,5 @@
 /** The names of pods that the cluster doesn't list, from the traces that they leave on a node. */
-import type { Namespace } from '../../mount/namespace.js';
+import type { MountNamespace } from '../../mount/namespace.js';
 import type { Place } from '../../mount/place.js';
 import { readIfThere, type PodDirectory } from './directories.js';
 import { namesAt } from './node-files.js';
@@ -13,7 +13,7 @@ export interface PodName {
 
 /** By uid. A pod's log directory is called NAMESPACE_NAME_UID. */
 export async function namesInLogs(
-  namespace: Namespace,
+  namespace: MountNamespace,
   logsPath: string,
 ): Promise<Map<string, PodName>> {
   const names = new Map<string, PodName>();

@@ -1,5 +1,5 @@
 import { dirname } from 'node:path';
-import type { Namespace } from '../../mount/namespace.js';
+import type { MountNamespace } from '../../mount/namespace.js';
 import type { Kubelet } from '../kubelet-process.js';
 import { namesAt, textOf } from './node-files.js';
 
@@ -11,13 +11,13 @@ const USUAL_MANIFESTS = [
 ];
 
 /** Of a file, or of those in a directory. */
-async function textsAt(namespace: Namespace, path: string): Promise<string[]> {
+async function textsAt(namespace: MountNamespace, path: string): Promise<string[]> {
   const files = [path, ...(await namesAt(namespace, path)).map((name) => `${path}/${name}`)];
   return Promise.all(files.map((file) => textOf(namespace, file)));
 }
 
 /** All that are named. Which of them wins doesn't matter, since one too many only spares a pod. */
-async function configuredPaths(namespace: Namespace, kubelet: Kubelet): Promise<string[]> {
+async function configuredPaths(namespace: MountNamespace, kubelet: Kubelet): Promise<string[]> {
   const { config, configDirectory, manifests } = kubelet;
   const paths = manifests === undefined ? [] : [manifests];
   for (const source of [config, configDirectory].filter((each) => each !== undefined)) {
@@ -32,7 +32,7 @@ async function configuredPaths(namespace: Namespace, kubelet: Kubelet): Promise<
 
 /** A static pod's manifest may set a uid that looks like any other, and it need have no mirror. */
 export async function uidsInStaticManifests(
-  namespace: Namespace,
+  namespace: MountNamespace,
   kubelet: Kubelet | undefined,
 ): Promise<Set<string>> {
   const paths = [...USUAL_MANIFESTS, ...(kubelet ? await configuredPaths(namespace, kubelet) : [])];

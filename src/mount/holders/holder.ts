@@ -1,5 +1,5 @@
 import type { Holder } from '../../base/holder.js';
-import type { Namespace } from '../namespace.js';
+import type { MountNamespace } from '../namespace.js';
 import { step } from '../steps.js';
 
 export interface HolderReport {
@@ -23,7 +23,7 @@ export function workloadOf(cgroups: string): Pick<Holder, 'podUid' | 'containerI
 }
 
 /** One holder for each process and way of holding. A process that has ended is left out. */
-export async function identify(namespace: Namespace, findings: Finding[]): Promise<Holder[]> {
+export async function identify(namespace: MountNamespace, findings: Finding[]): Promise<Holder[]> {
   const distinct = new Map<string, Finding>();
   for (const finding of findings.toSorted((a, b) => a.pid - b.pid)) {
     const key = `${finding.pid} ${finding.how} ${finding.command}`;

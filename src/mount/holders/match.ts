@@ -1,5 +1,5 @@
 /** Questions put to a scan. Pure. */
-import { isWithin } from '../paths.js';
+import { isWithin } from '../../base/paths.js';
 import { deviceOf, pathInFilesystem, peerGroupOf, type MountEntry } from '../table/entry.js';
 import type { MountTable } from '../table/mount-table.js';
 import type { Finding } from './holder.js';

@@ -1,9 +1,9 @@
 /** One pass over /proc, arranged so that many questions can be put to it. */
-import { hasCode } from '../errors.js';
-import type { Namespace, WaitOptions } from '../namespace.js';
+import { hasCode } from '../../base/errors.js';
+import type { MountNamespace, WaitOptions } from '../namespace.js';
 import type { PackedTable } from '../native/addon.js';
-import { join, split } from '../paths.js';
-import { shareFresh } from '../share-fresh.js';
+import { join, split } from '../../base/paths.js';
+import { shareFresh } from '../../base/share-fresh.js';
 import { step, tolerating } from '../steps.js';
 import { deviceOf, type MountEntry } from '../table/entry.js';
 import { MountTable } from '../table/mount-table.js';
@@ -154,16 +154,16 @@ function file(scan: Scan, reference: Reference, table: MountTable | undefined): 
 const nothingSeen = (): Scan =>
   arrange({ here: '', home: '', views: [], tasks: [], hasGaps: true, isCutShort: true }, null);
 
-function shared(scan: (namespace: Namespace) => Promise<Scan>) {
-  const scanners = new WeakMap<Namespace, () => Promise<Scan>>();
-  const nextScan = (namespace: Namespace): Promise<Scan> => {
+function shared(scan: (namespace: MountNamespace) => Promise<Scan>) {
+  const scanners = new WeakMap<MountNamespace, () => Promise<Scan>>();
+  const nextScan = (namespace: MountNamespace): Promise<Scan> => {
     const scanner = scanners.get(namespace) ?? shareFresh(() => scan(namespace));
     scanners.set(namespace, scanner);
     return scanner();
   };
 
   /** Past the deadline it gives a scan that is empty and incomplete. */
-  return (namespace: Namespace, options: WaitOptions = {}): Promise<Scan> =>
+  return (namespace: MountNamespace, options: WaitOptions = {}): Promise<Scan> =>
     new Promise((resolve, reject) => {
       const { signal, timeoutMs = 2 * SCAN_TIMEOUT_MS } = options;
       signal?.throwIfAborted();
@@ -192,7 +192,7 @@ function shared(scan: (namespace: Namespace) => Promise<Scan>) {
 // The survey stops by itself and gives what it has. The timeout is for one that can't.
 const BUDGET_MS = SCAN_TIMEOUT_MS / 2;
 
-async function survey(namespace: Namespace, name: string, withLoops: boolean): Promise<Scan> {
+async function survey(namespace: MountNamespace, name: string, withLoops: boolean): Promise<Scan> {
   const listLoops = tolerating(step<Scan['loopDevices']>('listLoopDevices'), 'ENOENT', 'EACCES');
   try {
     const [found, loops = []] = await namespace.run(

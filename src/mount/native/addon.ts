@@ -6,7 +6,7 @@ type Opaque<Name> = { readonly [kind]: Name };
 
 /** An open descriptor, owned by the addon. */
 export type Handle = Opaque<'handle'>;
-export type Pool = Opaque<'pool'>;
+export type ThreadPool = Opaque<'pool'>;
 export type Progress = Opaque<'progress'>;
 type Dispatcher = Opaque<'dispatcher'>;
 
@@ -27,21 +27,21 @@ export type Isolation = boolean | readonly string[];
 export type Outcome = unknown[] | Failure;
 
 interface Addon {
-  createPool(mountNamespace: string | null, maxThreads: number): Pool | Failure;
-  closePool(pool: Pool): void;
-  poolLoad(pool: Pool): { threads: number; stuck: number };
+  createPool(mountNamespace: string | null, maxThreads: number): ThreadPool | Failure;
+  closePool(pool: ThreadPool): void;
+  poolLoad(pool: ThreadPool): { threads: number; stuck: number };
   createDispatcher(deliver: (ticketsAndOutcomes: (number | Outcome)[]) => void): Dispatcher;
   keepAlive(dispatcher: Dispatcher, wanted: boolean): void;
   submit(
     dispatcher: Dispatcher,
-    pool: Pool,
+    pool: ThreadPool,
     ticket: number,
     calls: readonly unknown[],
     isolation: Isolation,
     deadlineMs: number,
     progress: Progress | undefined,
   ): void;
-  runSync(pool: Pool, calls: readonly unknown[]): Outcome;
+  runSync(pool: ThreadPool, calls: readonly unknown[]): Outcome;
   isMountPointSync(path: string): boolean | Failure;
   parseMountInfo(text: string | Uint8Array): PackedTable | Failure;
   closeHandle(handle: Handle): void;

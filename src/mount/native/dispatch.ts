@@ -1,5 +1,5 @@
-import { mountError, type MountError } from '../errors.js';
-import { addon, type Failure, type Isolation, type Outcome, type Pool } from './addon.js';
+import { mountError, type MountError } from '../../base/errors.js';
+import { addon, type Failure, type Isolation, type Outcome, type ThreadPool } from './addon.js';
 import { inTurn, noteCallEnd, noteCallStart } from './loop-pacing.js';
 import type { Results, Step } from './step.js';
 
@@ -64,7 +64,7 @@ export function timedOut(subject: RunOptions['subject'], timeoutMs: number): Mou
 
 /** Runs steps in order on one of the pool's threads, and stops at the first that fails. */
 export function dispatch<const Steps extends readonly Step[]>(
-  pool: Pool,
+  pool: ThreadPool,
   steps: Steps,
   options: RunOptions = {},
 ): Promise<Results<Steps>> {
@@ -111,7 +111,7 @@ export function dispatch<const Steps extends readonly Step[]>(
 
 /** Only for steps that can't block, or for callers that have asked for a synchronous call. */
 export function dispatchSync<const Steps extends readonly Step[]>(
-  pool: Pool,
+  pool: ThreadPool,
   steps: Steps,
 ): Results<Steps> {
   const outcome = addon.runSync(pool, steps);
@@ -119,7 +119,7 @@ export function dispatchSync<const Steps extends readonly Step[]>(
   return outcome as Results<Steps>;
 }
 
-export function createPool(mountNamespace: string | null, maxThreads: number): Pool {
+export function createPool(mountNamespace: string | null, maxThreads: number): ThreadPool {
   const pool = addon.createPool(mountNamespace, maxThreads);
   if ('errno' in pool) throw toError(pool);
   return pool;

@@ -1,4 +1,4 @@
-import { errno, type ErrorCode } from '../errors.js';
+import { errno, type ErrorCode } from '../../base/errors.js';
 
 declare const result: unique symbol;
 

@@ -1,4 +1,4 @@
-import { below, join } from '../paths.js';
+import { below, join } from '../../base/paths.js';
 
 /** One line of mountinfo, unescaped. */
 export interface MountEntry {

@@ -1,4 +1,4 @@
-import { addon, type Handle, type PackedTable, type Pool } from '../native/addon.js';
+import { addon, type Handle, type PackedTable, type ThreadPool } from '../native/addon.js';
 import { dispatch, dispatchSync } from '../native/dispatch.js';
 import { step, type Results } from '../native/step.js';
 import type { MountEntry, MountEvent } from './entry.js';
@@ -16,7 +16,7 @@ const START = [step<Handle>('openMountEvents'), step<PackedTable>('statMounts', 
 export class EventTracker implements Tracker {
   readonly news: { handle: Handle; priority: boolean };
   readonly renames: RenameWatch;
-  readonly #pool: Pool;
+  readonly #pool: ThreadPool;
   readonly #publish: Publish;
   #table = new MountTable();
   #byUniqueId = new Map<number, MountEntry>();
@@ -24,16 +24,16 @@ export class EventTracker implements Tracker {
   #hasLostEvents = false;
 
   /** Throws where the kernel, or our privileges, don't allow it. */
-  static startSync(pool: Pool, publish: Publish): EventTracker {
+  static startSync(pool: ThreadPool, publish: Publish): EventTracker {
     return new EventTracker(pool, publish, dispatchSync(pool, START));
   }
 
   /** As `startSync`, with the first look at a large table kept off the event loop. */
-  static async start(pool: Pool, publish: Publish): Promise<EventTracker> {
+  static async start(pool: ThreadPool, publish: Publish): Promise<EventTracker> {
     return new EventTracker(pool, publish, await dispatch(pool, START));
   }
 
-  private constructor(pool: Pool, publish: Publish, [handle, table]: Results<typeof START>) {
+  private constructor(pool: ThreadPool, publish: Publish, [handle, table]: Results<typeof START>) {
     this.#pool = pool;
     this.#publish = publish;
     this.news = { handle, priority: false };

@@ -1,9 +1,9 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { hasCode } from '../errors.js';
-import type { Pool } from '../native/addon.js';
+import { hasCode } from '../../base/errors.js';
+import type { ThreadPool } from '../native/addon.js';
 import { dispatch, type RunOptions } from '../native/dispatch.js';
-import { listenForNews } from '../news.js';
-import { isWithin } from '../paths.js';
+import { listenTo } from '../listen.js';
+import { isWithin } from '../../base/paths.js';
 import { expectMount, open } from '../steps.js';
 import { deviceOf, hasServer, isBlockBacked, type MountEntry, type MountEvent } from './entry.js';
 import { EventTracker } from './event-tracker.js';
@@ -28,7 +28,7 @@ const EVENTS_RETRY_MS = 1000;
 export class MountIndex {
   /** Mounts of disks that were seen to leave, by id. One that is still in use keeps its id. */
   readonly departed = new Map<number, MountEntry>();
-  readonly #pool: Pool;
+  readonly #pool: ThreadPool;
   readonly #subscribers = new Set<Subscriber>();
   #started: Tracker | undefined;
   #starting: Promise<void> | undefined;
@@ -36,7 +36,7 @@ export class MountIndex {
   #isClosed = false;
   #refusal: { cause: unknown; retryAt: number } | undefined;
 
-  constructor(pool: Pool) {
+  constructor(pool: ThreadPool) {
     this.#pool = pool;
   }
 
@@ -97,7 +97,7 @@ export class MountIndex {
   subscribe(subscriber: Subscriber): () => void {
     this.#tracker.currentSync();
     this.#subscribers.add(subscriber);
-    this.#stopListening ??= listenForNews(
+    this.#stopListening ??= listenTo(
       this.#tracker.news,
       () => this.#catchUp(),
       (error) => this.#subscribers.forEach((each) => each.onError(error)),

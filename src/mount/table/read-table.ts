@@ -1,4 +1,4 @@
-import { addon, type Handle, type PackedTable, type Pool } from '../native/addon.js';
+import { addon, type Handle, type PackedTable, type ThreadPool } from '../native/addon.js';
 import { dispatch, dispatchSync, type RunOptions } from '../native/dispatch.js';
 import { step } from '../native/step.js';
 import type { MountEntry } from './entry.js';
@@ -13,7 +13,7 @@ interface Part {
  * Reads mountinfo in parts, and parses each while a thread reads the next. That hides most of the
  * parsing, and keeps a large table from holding up the event loop.
  */
-export async function readTable(pool: Pool, options?: RunOptions): Promise<MountEntry[]> {
+export async function readTable(pool: ThreadPool, options?: RunOptions): Promise<MountEntry[]> {
   const read = (from: Handle | null) =>
     dispatch(pool, [step<Part>('readSomeMountInfo', from)], options);
   const parts: MountEntry[][] = [];
@@ -28,6 +28,6 @@ export async function readTable(pool: Pool, options?: RunOptions): Promise<Mount
   }
 }
 
-export function readTableSync(pool: Pool): MountEntry[] {
+export function readTableSync(pool: ThreadPool): MountEntry[] {
   return unpackEntries(dispatchSync(pool, [step<PackedTable>('readMountInfo')])[0]);
 }

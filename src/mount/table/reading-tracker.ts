@@ -1,4 +1,4 @@
-import { addon, type Handle, type Pool } from '../native/addon.js';
+import { addon, type Handle, type ThreadPool } from '../native/addon.js';
 import { dispatchSync } from '../native/dispatch.js';
 import { step } from '../native/step.js';
 import { deviceOf, type MountEntry, type MountEvent } from './entry.js';
@@ -18,7 +18,7 @@ function missingFrom(other: MountTable, table: MountTable, type: MountEvent['typ
 /** Follows the table by reading mountinfo again. Callers that come together share one read. */
 export class ReadingTracker implements Tracker {
   readonly news: { handle: Handle; priority: boolean };
-  readonly #pool: Pool;
+  readonly #pool: ThreadPool;
   readonly #publish: Publish;
   /** Polling clears the signal, so this can't be the handle that the listener waits on. */
   readonly #changes: Handle;
@@ -29,7 +29,7 @@ export class ReadingTracker implements Tracker {
   #reading: Promise<MountTable> | undefined;
   #queued: Promise<MountTable> | undefined;
 
-  constructor(pool: Pool, publish: Publish) {
+  constructor(pool: ThreadPool, publish: Publish) {
     const open = step<Handle>('openMountInfo');
     const [changes, handle] = dispatchSync(pool, [open, open]);
     this.#pool = pool;

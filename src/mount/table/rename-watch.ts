@@ -1,4 +1,4 @@
-import { addon, type Handle, type Pool } from '../native/addon.js';
+import { addon, type Handle, type ThreadPool } from '../native/addon.js';
 import { dispatchSync } from '../native/dispatch.js';
 import { step, type Step } from '../native/step.js';
 import { deviceOf, type MountEntry } from './entry.js';
@@ -9,13 +9,13 @@ import type { MountTable } from './mount-table.js';
  * a query that must be exact has fanotify report the renames on the filesystem that it is about.
  */
 export class RenameWatch {
-  readonly #pool: Pool;
+  readonly #pool: ThreadPool;
   #events: Handle | undefined;
   readonly #watchedDevices = new Set<number>();
   /** How often each name occurs in targets and roots. Built when first needed. */
   #names: Map<string, number> | undefined;
 
-  constructor(pool: Pool) {
+  constructor(pool: ThreadPool) {
     this.#pool = pool;
   }
 

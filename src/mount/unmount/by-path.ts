@@ -1,9 +1,9 @@
 /** The library's calls that unmount and delete. None follows a symlink in the last component. */
-import { hasCode, ignoring, mountError, type MountError } from '../errors.js';
+import { hasCode, ignoring, mountError, type MountError } from '../../base/errors.js';
 import { MNT } from '../flags.js';
 import { unmountStep } from '../mount-steps.js';
-import type { Namespace, RunOptions } from '../namespace.js';
-import { join, split } from '../paths.js';
+import type { MountNamespace, RunOptions } from '../namespace.js';
+import { join, split } from '../../base/paths.js';
 import { Place } from '../place.js';
 import * as steps from '../steps.js';
 import type { MountEntry } from '../table/entry.js';
@@ -19,7 +19,7 @@ export interface UnmountFlags {
   recursive?: boolean | undefined;
 }
 
-function locateEntry(namespace: Namespace, path: string, syscall: string) {
+function locateEntry(namespace: MountNamespace, path: string, syscall: string) {
   const { parent, name } = split(path);
   if (name === '' || name === '.' || name === '..') {
     throw mountError(
@@ -54,7 +54,7 @@ function toError(hindrance: Hindrance): MountError {
 }
 
 async function unmountAll(
-  namespace: Namespace,
+  namespace: MountNamespace,
   path: string,
   flags: number,
   options: RunOptions,
@@ -79,7 +79,7 @@ async function unmountAll(
 }
 
 export async function unmount(
-  namespace: Namespace,
+  namespace: MountNamespace,
   path: string,
   { detach, force, recursive }: UnmountFlags,
   options: RunOptions,
@@ -96,7 +96,7 @@ export async function unmount(
 }
 
 export async function cleanupMountPoint(
-  namespace: Namespace,
+  namespace: MountNamespace,
   path: string,
   options: RunOptions,
 ): Promise<void> {
@@ -121,7 +121,7 @@ export async function cleanupMountPoint(
 }
 
 export async function removeTree(
-  namespace: Namespace,
+  namespace: MountNamespace,
   path: string,
   options: RunOptions,
 ): Promise<void> {

@@ -1,4 +1,4 @@
-import { hasCode, ignoring, type MountError } from '../errors.js';
+import { hasCode, ignoring, type MountError } from '../../base/errors.js';
 import { MNT, MS } from '../flags.js';
 import { mountStep } from '../mount-steps.js';
 import type { RunOptions } from '../namespace.js';

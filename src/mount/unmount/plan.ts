@@ -1,4 +1,4 @@
-import { below, isWithin, join } from '../paths.js';
+import { below, isWithin, join } from '../../base/paths.js';
 import {
   deviceOf,
   hasServer,

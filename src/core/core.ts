@@ -1,0 +1,177 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { messageOf } from '../base/errors.js';
+import type { MountNamespace } from '../mount/namespace.js';
+import { inSlices, mapSliced } from '../base/slices.js';
+import * as steps from '../mount/steps.js';
+import { systemClock } from './reconciler/clock.js';
+import type { Consumers } from './reconciler/consumers.js';
+import type { FoundConsumer, Owner, ReconcilerEvent } from './reconciler/ports.js';
+import { Reconciler } from './reconciler/reconciler.js';
+import { consumersOf, DIRECTORY_MODE, type OwnerName } from '../store/layout.js';
+import { claimRoot, type Root } from '../store/root.js';
+import type { Driver, FoundStagings, Staged } from './driver.js';
+import { DriftWatch } from './drift.js';
+import { Operations, type Admit } from './operations.js';
+import { findConsumers } from './recovery.js';
+import type { Work } from './set-up.js';
+import { Stagings } from './stagings.js';
+import type { Around, Workspace } from './workspace.js';
+
+const DEFAULT_DETACH_AFTER_MS = 5000;
+const DEFAULT_CONCURRENCY = 32;
+const TRAVERSABLE_MODE = 0o711;
+/** How long `close` waits for operations in flight. One that is stuck is left behind. */
+const CLOSE_GRACE_MS = 1000;
+
+export interface CoreOptions {
+  root: string;
+  /** The core takes it over, and releases it. */
+  namespace: MountNamespace;
+  drivers: readonly Driver[];
+  allowNonRoot?: boolean | undefined;
+  detachAfterMs?: number | undefined;
+  concurrency?: number | undefined;
+  around?: Around | undefined;
+  /** Those that are about no consumer. */
+  onEvent: (event: ReconcilerEvent) => void;
+}
+
+/** What a front end gives the core. */
+export interface FrontEnd<W> extends Omit<Owner<W, unknown, Staged>, 'operations'> {
+  name: OwnerName;
+  admit: Admit<W>;
+}
+
+/** One root, one reconciler and one teardown, for whichever front ends it is asked to serve. */
+export class Core {
+  readonly root: Root;
+  readonly reconciler: Reconciler<unknown, Staged>;
+  readonly #workspace: Workspace;
+  readonly #stagings: Stagings;
+  readonly #onEvent: CoreOptions['onEvent'];
+  #stagingUsers: FoundStagings['users'] = new Map();
+
+  static async open(options: CoreOptions): Promise<Core> {
+    const { namespace } = options;
+    const parentMode = options.allowNonRoot ? TRAVERSABLE_MODE : DIRECTORY_MODE;
+    let root: Root | undefined;
+    let core: Core | undefined;
+    try {
+      root = await claimRoot(namespace, options.root, parentMode);
+      // Read here, where it doesn't hold up the event loop.
+      await namespace.index.current();
+      core = new Core(options, root, parentMode);
+      await core.#recoverDevices();
+      return core;
+    } catch (error) {
+      if (core) {
+        await core.close();
+      } else {
+        root?.close();
+        namespace.release();
+      }
+      throw error;
+    }
+  }
+
+  private constructor(options: CoreOptions, root: Root, parentMode: number) {
+    this.root = root;
+    this.#onEvent = options.onEvent;
+    this.#workspace = {
+      root: root.place,
+      parentMode,
+      drivers: new Map(options.drivers.map((driver) => [driver.name, driver])),
+      drift: new DriftWatch(root.place, (error) => this.#warn('FailedWatch', messageOf(error))),
+      around: options.around ?? ((_operation, _driver, run) => run()),
+    };
+    this.#stagings = new Stagings(this.#workspace, {
+      wake: () => this.reconciler.wakeDevices(),
+      onLost: (device, message) => this.reconciler.noteDeviceDrift(device, message),
+    });
+    this.reconciler = new Reconciler({
+      devices: this.#stagings,
+      clock: systemClock,
+      concurrency: options.concurrency ?? DEFAULT_CONCURRENCY,
+      detachAfterMs: options.detachAfterMs ?? DEFAULT_DETACH_AFTER_MS,
+      onEvent: options.onEvent,
+    });
+  }
+
+  /** The consumers of an owner that is not served stay as they are. `recover` comes next. */
+  serve<W extends Work>(frontEnd: FrontEnd<W>): Consumers<W, unknown, Staged> {
+    const operations = new Operations(this.#workspace, frontEnd, (uid, volume, message) =>
+      consumers.noteDrift(uid, volume, message),
+    );
+    const consumers: Consumers<W, unknown, Staged> = this.reconciler.serve({
+      ...frontEnd,
+      operations,
+    });
+    return consumers;
+  }
+
+  /** Takes over the consumers that an earlier run left. `onFound` hears of each one first. */
+  async recover(
+    owner: OwnerName,
+    consumers: Pick<Consumers<unknown>, 'recover'>,
+    onFound: (found: FoundConsumer) => void,
+  ): Promise<void> {
+    const { root, parentMode } = this.#workspace;
+    const { directory } = consumersOf(owner);
+    const [{ mode }] = await root.run([
+      steps.stat(),
+      steps.enter(directory, { create: parentMode }),
+    ]);
+    if (parentMode === TRAVERSABLE_MODE) {
+      const openUp = steps.change({ mode: (mode & 0o7777) | TRAVERSABLE_MODE });
+      await root.run([openUp, steps.enter(directory), steps.change({ mode: parentMode })]);
+    }
+    const found = await findConsumers(root, owner, {
+      deviceAt: ({ path }) => this.#stagingUsers.get(path),
+      onDamagedRecord: ({ message }) => this.#warn('DamagedRecord', message),
+    });
+    // A deletion that goes on could release a device whose other users are not known yet.
+    const resume = this.reconciler.pause();
+    try {
+      await inSlices(
+        mapSliced(found, (each) => {
+          onFound(each);
+          consumers.recover(each);
+        }),
+      );
+    } finally {
+      resume();
+    }
+  }
+
+  /** Stops work and lets go of the root, once `writes` have ended too. It unmounts nothing. */
+  async close(writes?: Promise<void>): Promise<void> {
+    this.#workspace.drift.close();
+    const stopped = this.reconciler.close();
+    this.#stagings.close();
+    const grace = new AbortController();
+    const overdue = sleep(CLOSE_GRACE_MS, undefined, { signal: grace.signal }).catch(
+      () => undefined,
+    );
+    await Promise.race([Promise.all([stopped, writes]), overdue]);
+    grace.abort();
+    this.root.close();
+    this.root.place.namespace.release();
+  }
+
+  async #recoverDevices(): Promise<void> {
+    const { shortage } = this.root.place.namespace.index;
+    if (shortage) {
+      this.#warn(
+        'FailedWatch',
+        `mounts are followed as on an older kernel: ${messageOf(shortage)}`,
+      );
+    }
+    const { staged, users } = await this.#stagings.recover();
+    this.#stagingUsers = users;
+    this.reconciler.recoverDevices(staged);
+  }
+
+  #warn(reason: string, message: string): void {
+    this.#onEvent({ type: 'Warning', reason, message });
+  }
+}

@@ -1,0 +1,162 @@
+import { watchChanges } from '../mount/changes.js';
+import { below } from '../base/paths.js';
+import type { Place } from '../mount/place.js';
+import { expectIdentity, identify, tolerating, type Step } from '../mount/steps.js';
+import type { KnownMount } from '../teardown/known-mounts.js';
+
+export interface WatchedMount {
+  path: string;
+  mountId: number;
+  isOwnTmpfs?: boolean | undefined;
+}
+
+interface Watch extends KnownMount {
+  onLost(path: string): void;
+  /** While another mount hides it: what its path showed instead at the last look. */
+  hiddenBy?: string | undefined;
+}
+
+/** A pod that goes sooner than this costs no second look. */
+const CONFIRM_AFTER_MS = 25;
+const RETRY_MS = 1000;
+const LOOKS_PER_TRIP = 256;
+const UNREACHABLE = 'unreachable';
+
+// EIO: an xfs that has shut down fails every statx.
+const orUnreachable = <Result>(look: Step<Result>): Step<Result | null> =>
+  tolerating(look, 'ENOENT', 'ENOTDIR', 'ELOOP', 'EXDEV', 'EIO', 'ESTALE', 'ENOTCONN', 'EACCES');
+
+/** Knows the mounts that we have made, and tells when something else unmounts one. */
+export class DriftWatch {
+  readonly #root: Place;
+  readonly #onError: (error: unknown) => void;
+  readonly #byOwner = new Map<string, Watch[]>();
+  readonly #byPath = new Map<string, Watch>();
+  readonly #suspects = new Set<Watch>();
+  readonly #unsubscribe: () => void;
+  #timer: NodeJS.Timeout | undefined;
+  #isClosed = false;
+
+  constructor(root: Place, onError: (error: unknown) => void) {
+    this.#root = root;
+    this.#onError = onError;
+    this.#unsubscribe = watchChanges(root.namespace, {
+      onError,
+      onUnknownChange: () => this.#check([...this.#byPath.values()]),
+      onEvents: (events) => {
+        for (const { type, entry } of events) {
+          const watch = type === 'unmounted' ? this.#byPath.get(entry.target) : undefined;
+          if (watch) this.#suspect([watch], 0);
+        }
+      },
+    });
+  }
+
+  /** Replaces the mounts that are watched for `owner`. `onLost` is called once for each. */
+  async watch(
+    owner: string,
+    mounts: readonly WatchedMount[],
+    onLost: (path: string) => void,
+  ): Promise<void> {
+    this.forget(owner);
+    if (mounts.length === 0) return;
+    const tops = await this.#identify(mounts);
+    const watches = mounts.map(({ path, mountId, isOwnTmpfs = false }, index): Watch => {
+      const top = tops[index]?.mountId === mountId ? tops[index] : undefined;
+      return {
+        path,
+        mountId,
+        identity: top?.identity,
+        isOwnTmpfs: isOwnTmpfs && top?.hasHandle === true,
+        isLocal: top?.hasAttributes === true,
+        onLost,
+      };
+    });
+    this.#byOwner.set(owner, watches);
+    for (const watch of watches) this.#byPath.set(watch.path, watch);
+    // One may have gone before it was watched, and so before its event meant anything.
+    this.#suspect(watches, CONFIRM_AFTER_MS);
+  }
+
+  /** Comes before any unmount of our own. Gives what was known of the owner's mounts. */
+  forget(owner: string): readonly KnownMount[] {
+    const watches = this.#byOwner.get(owner) ?? [];
+    for (const watch of watches) {
+      if (this.#isWatched(watch)) this.#byPath.delete(watch.path);
+      this.#suspects.delete(watch);
+    }
+    this.#byOwner.delete(owner);
+    return watches;
+  }
+
+  close(): void {
+    this.#isClosed = true;
+    this.#unsubscribe();
+    clearTimeout(this.#timer);
+  }
+
+  #isWatched(watch: Watch): boolean {
+    return !this.#isClosed && this.#byPath.get(watch.path) === watch;
+  }
+
+  #relative({ path }: { path: string }): string {
+    return below(this.#root.path, path);
+  }
+
+  #identify(mounts: readonly { path: string }[]) {
+    return this.#root.run(mounts.map((mount) => orUnreachable(identify(this.#relative(mount)))));
+  }
+
+  #suspect(watches: readonly Watch[], withinMs: number): void {
+    for (const watch of watches) this.#suspects.add(watch);
+    if (this.#isClosed || (this.#timer && withinMs > 0)) return;
+    clearTimeout(this.#timer);
+    this.#timer = setTimeout(() => {
+      this.#timer = undefined;
+      const suspects = [...this.#suspects];
+      this.#suspects.clear();
+      this.#check(suspects).catch((error: unknown) => {
+        if (!this.#isClosed) this.#onError(error);
+        this.#suspect(suspects, RETRY_MS);
+      });
+    }, withinMs).unref();
+  }
+
+  async #check(watches: readonly Watch[]): Promise<void> {
+    const doubtful: Watch[] = [];
+    for (let from = 0; from < watches.length; from += LOOKS_PER_TRIP) {
+      const some = watches.slice(from, from + LOOKS_PER_TRIP).filter((w) => this.#isWatched(w));
+      if (some.length === 0) continue;
+      const expect = (watch: Watch) => expectIdentity(watch.identity ?? '', this.#relative(watch));
+      const isOnTop = await this.#root.run(some.map((watch) => orUnreachable(expect(watch))));
+      for (const [index, watch] of some.entries()) {
+        if (isOnTop[index]) watch.hiddenBy = undefined;
+        else doubtful.push(watch);
+      }
+    }
+    await this.#judge(doubtful.filter((watch) => this.#isWatched(watch)));
+  }
+
+  /** These are not what their paths lead to. Only the table tells a hidden one from a lost one. */
+  async #judge(watches: readonly Watch[]): Promise<void> {
+    if (watches.length === 0) return;
+    const { index } = this.#root.namespace;
+    const tops = await this.#identify(watches);
+    const changed = watches
+      .map((watch, i) => ({ watch, top: tops[i], shown: tops[i]?.identity ?? UNREACHABLE }))
+      .filter(({ watch, shown }) => index.followsEvents || shown !== watch.hiddenBy);
+    if (changed.length === 0) return;
+    const table = await index.current();
+    for (const { watch, top, shown } of changed) {
+      if (!this.#isWatched(watch) || shown === watch.identity) continue;
+      // A mount on top that has its id has inherited that.
+      const isReplaced = top?.mountId === watch.mountId && watch.identity !== undefined;
+      if (!isReplaced && table.byId(watch.mountId)?.target === watch.path) {
+        watch.hiddenBy = shown;
+      } else {
+        this.#byPath.delete(watch.path);
+        watch.onLost(watch.path);
+      }
+    }
+  }
+}

@@ -1,0 +1,137 @@
+import { ignoring } from '../base/errors.js';
+import type { Place } from '../mount/place.js';
+import * as steps from '../mount/steps.js';
+import type { ConsumerOperations, OperationContext, SetUpOperation } from './reconciler/ports.js';
+import * as layout from '../store/layout.js';
+import { CONSUMER_RECORD_FORMAT, type ConsumerRecord } from '../store/consumer-record.js';
+import { writeRecord } from '../store/record.js';
+import {
+  siteOfConsumer,
+  removeIfBare,
+  siteOfSubPaths,
+  siteOfVolume,
+} from '../teardown/consumer-directory.js';
+import type { Site } from '../teardown/site.js';
+import { tearDown, tearDownVolume } from '../teardown/tear-down.js';
+import { wipeSecrets } from '../teardown/wipe-secrets.js';
+import type { Staged } from './driver.js';
+import { setUpVolume, setupOf, type Work } from './set-up.js';
+import { orThrow, policyFor, type Workspace } from './workspace.js';
+
+/** Comes before each attempt at a volume. It throws, or waits, if nothing may be mounted yet. */
+export type Admit<W> = (work: W, context: OperationContext) => Promise<void>;
+
+type OnDrift = (uid: string, volume: layout.VolumeLocation, message: string) => void;
+
+/** What the reconciler has done to one owner's directories and their volumes. */
+export class Operations<W extends Work> implements ConsumerOperations<W, unknown, Staged> {
+  readonly #workspace: Workspace;
+  readonly #home: ReturnType<typeof layout.consumersOf>;
+  readonly #admit: Admit<W>;
+  readonly #onDrift: OnDrift;
+
+  constructor(
+    workspace: Workspace,
+    owner: { name: layout.OwnerName; admit: Admit<W> },
+    onDrift: OnDrift,
+  ) {
+    this.#workspace = workspace;
+    this.#home = layout.consumersOf(owner.name);
+    this.#admit = owner.admit;
+    this.#onDrift = onDrift;
+  }
+
+  record(uid: string, record: ConsumerRecord): Promise<void> {
+    // No fsync: a power cut takes the mounts too, and a consumer is claimed without a record.
+    const options = { durable: false, directoryMode: this.#workspace.parentMode };
+    const file = this.#directoryOf(uid).child(layout.CONSUMER_RECORD);
+    return writeRecord(CONSUMER_RECORD_FORMAT, file, record, options);
+  }
+
+  async markDeleted(uid: string): Promise<void> {
+    const directory = this.#directoryOf(uid);
+    const rename = steps.rename(layout.CONSUMER_RECORD, layout.DELETED_CONSUMER_RECORD);
+    const mark = steps.writeFile(layout.DELETED_CONSUMER_RECORD, new Uint8Array(), { mode: 0o600 });
+    const durably = (step: steps.Step) =>
+      directory.run([step, steps.sync()]).catch(ignoring('ENOENT'));
+    // It may have no record, or the mark of an attempt whose sync failed, or no directory any more.
+    if ((await durably(rename)) || (await durably(steps.tolerating(mark, 'EEXIST')))) return;
+    await directory.parent.run([steps.sync()]);
+  }
+
+  async remove(uid: string, context: OperationContext): Promise<void> {
+    const directory = this.#directoryOf(uid);
+    if (await removeIfBare(directory)) return;
+    await orThrow(tearDown(siteOfConsumer(directory), policyFor(this.#workspace.root, context)));
+  }
+
+  async deviceOf(work: W, context: OperationContext) {
+    const { driver, spec, consumerUid } = work;
+    await this.#admit(work, context);
+    if (!driver.staging) return undefined;
+    const setup = setupOf(this.#workspace, this.#directoryOf(consumerUid), work, context);
+    const need = await driver.staging.needOf(spec, setup);
+    return need && { plugin: driver.name, ...need };
+  }
+
+  setUp(work: W, operation: SetUpOperation<Staged>) {
+    const { drift, around } = this.#workspace;
+    const { driver, consumerUid, location } = work;
+    const setup = setupOf(this.#workspace, this.#directoryOf(consumerUid), work, operation);
+    return around('setUp', driver.name, async () => {
+      drift.forget(setup.place.path);
+      const { ready, mounts } = await setUpVolume(work, setup, operation);
+      await drift.watch(setup.place.path, mounts, this.#reporterFor(consumerUid, location));
+      return ready;
+    });
+  }
+
+  async wipeSecrets(uid: string, location: layout.VolumeLocation): Promise<void> {
+    await wipeSecrets(this.#siteOf(uid, location, false));
+  }
+
+  tearDown(
+    uid: string,
+    location: layout.VolumeLocation,
+    context: OperationContext & { readonly isWholeConsumer: boolean },
+  ): Promise<void> {
+    const { root, drivers, drift, around } = this.#workspace;
+    const driver = drivers.get(location.plugin);
+    const site = this.#siteOf(uid, location, context.isWholeConsumer);
+    const { path } = site.place;
+    if (driver?.release) {
+      site.afterUnmount = async () =>
+        driver.release?.({ path, consumerUid: uid, signal: context.signal });
+    }
+    const subPaths = siteOfSubPaths(site.boundary, location.directory);
+    subPaths.clearsCovers = subPaths.prunesParents = context.isWholeConsumer;
+    return around('tearDown', location.plugin, async () => {
+      await orThrow(tearDownVolume(site, subPaths, drift.forget(path), policyFor(root, context)));
+      driver?.forget?.(path);
+    });
+  }
+
+  /** The files of a driver that we no longer have are kept. */
+  #siteOf(uid: string, location: layout.VolumeLocation, isWholeConsumer: boolean): Site {
+    const driver = this.#workspace.drivers.get(location.plugin);
+    const ownSource = layout.tmpfsSourceOf(uid, location.directory);
+    const base = siteOfVolume(this.#directoryOf(uid), location, driver?.contents ?? 'kept');
+    return {
+      waitsForContainers: driver?.contents === 'disposable' && !driver.isRegenerable,
+      isOwn: ({ target, type, root, source }) =>
+        target === base.place.path && type === 'tmpfs' && root === '/' && source === ownSource,
+      clearsCovers: isWholeConsumer,
+      prunesParents: isWholeConsumer,
+      ...base,
+    };
+  }
+
+  /** Apart from `setUp`, so that the callback, which lives long, holds on to nothing of that. */
+  #reporterFor(uid: string, location: layout.VolumeLocation): (path: string) => void {
+    return (path) => this.#onDrift(uid, location, `something else unmounted ${path}`);
+  }
+
+  #directoryOf(uid: string): Place {
+    return this.#workspace.root.child(`${this.#home.directory}/${this.#home.prefix}${uid}`);
+  }
+}

@@ -1,0 +1,102 @@
+import type { VolumeLocation } from '../../store/layout.js';
+import { VolumeError } from '../../base/volume-error.js';
+import { waitOf, type Wait } from './key.js';
+import { standingOf, type ConsumerKey } from './consumer-key.js';
+import type { DesiredVolume, ConsumerRef, Staleness } from './ports.js';
+import type { Standing, VolumeKey } from './volume-key.js';
+
+/** `failed` means that no retry can help. `recovered` was found on disk, and is not yet claimed. */
+export type Phase = 'pending' | 'ready' | 'failed' | 'terminating' | 'recovered';
+
+export interface VolumeState extends Wait {
+  name: string;
+  phase: Phase;
+  location: VolumeLocation | undefined;
+  /** What setUp gave. */
+  path: string | undefined;
+  stale?: Staleness;
+}
+
+export interface ConsumerState extends ConsumerRef, Wait {
+  phase: Phase;
+  volumes: VolumeState[];
+}
+
+/** `blocked`: only a change to the objects can take it further. */
+export type Progress = 'done' | 'working' | 'blocked';
+
+const PHASES: Record<Standing, Phase> = {
+  ready: 'ready',
+  rechecking: 'ready',
+  working: 'pending',
+  blocked: 'pending',
+  failed: 'failed',
+  leaving: 'terminating',
+};
+
+export function phaseOf<W, R, S>(consumer: ConsumerKey<W, R, S>): Phase {
+  if (consumer.isDeleted) return 'terminating';
+  if (!consumer.desired) return 'recovered';
+  const { failed, working, blocked } = consumer.counts;
+  if (failed > 0) return 'failed';
+  return working + blocked > 0 || !consumer.hasDirectory ? 'pending' : 'ready';
+}
+
+export function progressOf<W, R, S>(consumer: ConsumerKey<W, R, S>): Progress {
+  const { leaving, failed, working, rechecking, blocked } = consumer.counts;
+  if (consumer.isDeleted || leaving > 0) return 'working';
+  if (!consumer.desired) return 'done';
+  if (!consumer.hasDirectory || working + rechecking > 0) return 'working';
+  return failed + blocked > 0 ? 'blocked' : 'done';
+}
+
+function stateOfKey<W, R, S>(volume: VolumeKey<W, R, S>, phase: Phase): VolumeState {
+  const { name, location, path, stale } = volume;
+  return {
+    name,
+    location,
+    path,
+    phase,
+    ...(phase === 'recovered' ? { attempts: 0 } : volume.wait()),
+    ...(stale && { stale }),
+  };
+}
+
+function stateOfWanted<W, R, S>(
+  consumer: ConsumerKey<W, R, S>,
+  wanted: DesiredVolume<W>,
+  volume: VolumeKey<W, R, S> | undefined,
+): VolumeState {
+  const { name, resolution } = wanted;
+  const phase = PHASES[standingOf(wanted, volume)];
+  if (resolution instanceof VolumeError) {
+    const location = volume?.location ?? wanted.location;
+    const { reason, message } = resolution;
+    const stale = volume?.hasBeenReady && { stale: { reason, message } };
+    return { name, phase, location, path: volume?.path, ...waitOf(resolution), ...stale };
+  }
+  if (volume && (volume.isRecorded || !consumer.hasFailed)) return stateOfKey(volume, phase);
+  const replacing = { reason: 'Replacing', message: 'the old volume must go first', attempts: 0 };
+  return {
+    name,
+    phase,
+    location: resolution.location,
+    path: undefined,
+    ...(volume ? consumer.wait() : replacing),
+  };
+}
+
+export function stateOf<W, R, S>(consumer: ConsumerKey<W, R, S>): ConsumerState {
+  const phase = phaseOf(consumer);
+  const wanted = consumer.isDeleted ? [] : (consumer.desired?.volumes ?? []);
+  const names = new Set(wanted.map(({ name }) => name));
+  const live = consumer.liveVolumes();
+  const others = [...consumer.volumes.values()].filter(
+    (volume) => volume.isRetired || !names.has(volume.name),
+  );
+  const volumes = [
+    ...wanted.map((volume) => stateOfWanted(consumer, volume, live.get(volume.name))),
+    ...others.map((volume) => stateOfKey(volume, volume.isRetired ? 'terminating' : 'recovered')),
+  ];
+  return { ...consumer.ref, phase, ...consumer.wait(), volumes };
+}

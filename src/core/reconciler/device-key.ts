@@ -1,0 +1,206 @@
+import { VolumeError } from '../../base/volume-error.js';
+import { Key, type Environment, type Run, type Wait } from './key.js';
+import type { DeviceOperations, DeviceRef, OperationContext } from './ports.js';
+
+export type DevicePhase = 'pending' | 'staged' | 'releasing' | 'released' | 'recovered';
+
+export interface DeviceState<Staged> extends DeviceRef, Wait {
+  /** Only `released` means that the device is safe to detach. */
+  phase: DevicePhase;
+  staged: Staged | undefined;
+  /** The uids of the consumers that use it. */
+  users: string[];
+}
+
+/** A volume that uses a device. */
+export interface DeviceUser {
+  readonly consumerUid: string;
+  wake(): void;
+  noteDrift(message: string): void;
+  retryIfFailing(): void;
+}
+
+/** One request to have the device staged. The user is woken when it has an answer. */
+export interface Ticket<Request, Staged> {
+  readonly request: Request;
+  readonly isRepair: boolean;
+  answer?: { staged: Staged } | { error: unknown };
+}
+
+export interface DeviceEnvironment<Request, Staged> extends Environment {
+  devices: DeviceOperations<Request, Staged>;
+  /** Whether desired state is complete, so that what nobody has claimed is an orphan. */
+  isComplete(): boolean;
+  /** Whether a wanted volume of this plugin has yet to say which device it needs. */
+  mayBeWanted(plugin: string): boolean;
+  onDeviceChange(device: DeviceKey<Request, Staged>): void;
+}
+
+/** How long a device waits for a consumer that may be about to take it over. */
+const HANDOVER_MS = 1000;
+const HANDOVER_CHECK_MS = 10;
+
+export class DeviceKey<Request, Staged> extends Key {
+  readonly ref: DeviceRef;
+  readonly #environment: DeviceEnvironment<Request, Staged>;
+  readonly #users = new Set<DeviceUser>();
+  readonly #tickets = new Map<DeviceUser, Ticket<Request, Staged>>();
+  #staged: Staged | undefined;
+  #isClaimed = false;
+  #isReleased = false;
+  #wasUnknown = false;
+  #unusedSince: number | undefined;
+  /** The call in flight, and the user that it is for. */
+  #call: { controller: AbortController; user: DeviceUser | undefined } | undefined;
+
+  constructor(environment: DeviceEnvironment<Request, Staged>, ref: DeviceRef) {
+    super(environment);
+    this.#environment = environment;
+    this.ref = ref;
+  }
+
+  get users(): ReadonlySet<DeviceUser> {
+    return this.#users;
+  }
+
+  get phase(): DevicePhase {
+    if (this.#isReleased) return 'released';
+    if (this.#staged !== undefined && this.#users.size > 0) return 'staged';
+    if (this.#users.size > 0) return this.#isClaimed ? 'pending' : 'recovered';
+    return this.#isClaimed || this.#environment.isComplete() ? 'releasing' : 'recovered';
+  }
+
+  /** We are done with it but never had it, so status must not call it released. */
+  get isForgotten(): boolean {
+    return this.#isReleased && this.#wasUnknown;
+  }
+
+  state(): DeviceState<Staged> {
+    const users = [...new Set([...this.#users].map(({ consumerUid }) => consumerUid))];
+    return { ...this.ref, phase: this.phase, staged: this.#staged, users, ...this.wait() };
+  }
+
+  /** The device stays staged from now until `release`. */
+  addUser(user: DeviceUser): void {
+    this.#users.add(user);
+    this.#isReleased = false;
+    this.#unusedSince = undefined;
+    this.#environment.onDeviceChange(this);
+  }
+
+  ask(user: DeviceUser, ticket: Ticket<Request, Staged>): void {
+    this.#isClaimed = true;
+    this.addUser(user);
+    this.#tickets.set(user, ticket);
+    this.restart();
+  }
+
+  release(user: DeviceUser): void {
+    this.#isClaimed = true;
+    this.#users.delete(user);
+    this.#tickets.delete(user);
+    if (this.#call?.user === user) this.#call.controller.abort();
+    this.restart();
+    this.#environment.onDeviceChange(this);
+  }
+
+  protected async work(run: Run): Promise<void> {
+    for (const [user, ticket] of this.#tickets) {
+      if (run.isAborted) return;
+      this.#tickets.delete(user);
+      await this.#stage(user, ticket, run);
+    }
+    if (this.phase !== 'releasing' || run.isAborted || this.#awaitsHandover()) return;
+
+    this.#staged = undefined;
+    const wasOurs = await this.#inTime(run, undefined, (context) =>
+      this.#environment.devices.unstage(this.ref, context),
+    );
+    this.succeed();
+    // A user that came meanwhile is about to have it staged again.
+    if (this.#users.size > 0) return;
+    this.#isReleased = true;
+    this.#wasUnknown = !wasOurs;
+    if (this.#wasUnknown) return;
+    this.notify({
+      type: 'Normal',
+      reason: 'Released',
+      message: `${this.ref.id} is safe to detach`,
+    });
+  }
+
+  override abort(): void {
+    super.abort();
+    this.#call?.controller.abort();
+  }
+
+  async #stage(user: DeviceUser, ticket: Ticket<Request, Staged>, run: Run): Promise<void> {
+    const { request, isRepair } = ticket;
+    const answer = (outcome: Ticket<Request, Staged>['answer']): void => {
+      if (ticket.answer) return;
+      ticket.answer = outcome;
+      user.wake();
+    };
+    const stage = (context: OperationContext): Promise<Staged> =>
+      this.#environment.devices.stage(this.ref, request, { ...context, isRepair });
+    try {
+      this.#staged = await this.#inTime(run, user, stage, (error) => answer({ error }));
+      answer({ staged: this.#staged });
+    } catch (error) {
+      answer({ error });
+    }
+  }
+
+  /** A call that is overdue may still take effect, so the key is held until it has really ended. */
+  async #inTime<Result>(
+    { notify, yieldSlot, reportProgress }: Run,
+    user: DeviceUser | undefined,
+    call: (context: OperationContext) => Promise<Result>,
+    onOverdue?: (error: VolumeError) => void,
+  ): Promise<Result> {
+    const { clock, devices } = this.#environment;
+    const controller = new AbortController();
+    const deadlineMs = devices.deadlineOf(this.ref);
+    const expire = (): void => {
+      const message = `${this.ref.id} got no answer from its driver in ${deadlineMs / 1000} s`;
+      const error = new VolumeError('DriverTimedOut', message);
+      reportProgress(error.reason, message);
+      controller.abort(error);
+      onOverdue?.(error);
+    };
+    const cancel = Number.isFinite(deadlineMs) ? clock.after(deadlineMs, expire) : undefined;
+    this.#call = { controller, user };
+    try {
+      const { signal } = controller;
+      return await call({ signal, notify, yieldSlot, reportProgress, detachInMs: Infinity });
+    } finally {
+      cancel?.();
+      this.#call = undefined;
+    }
+  }
+
+  #awaitsHandover(): boolean {
+    const { clock, queue } = this.#environment;
+    this.#unusedSince ??= clock.now();
+    const mayWait = clock.now() - this.#unusedSince < HANDOVER_MS;
+    if (!mayWait || !this.#environment.mayBeWanted(this.ref.plugin)) return false;
+    queue.markAfter(this, HANDOVER_CHECK_MS);
+    return true;
+  }
+
+  protected subject() {
+    return { device: this.ref };
+  }
+
+  protected failureReason(): string {
+    return 'FailedUnmountDevice';
+  }
+
+  protected mayGiveUp(): boolean {
+    return false;
+  }
+
+  protected afterRun(): void {
+    this.#environment.onDeviceChange(this);
+  }
+}

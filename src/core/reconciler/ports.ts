@@ -1,0 +1,157 @@
+/** What the reconciler is told, and what it can have done. It knows no kind of volume by name. */
+import type { VolumeLocation } from '../../store/layout.js';
+import type { Notice, VolumeError } from '../../base/volume-error.js';
+import type { ConsumerRecord } from '../../store/consumer-record.js';
+
+/** A volume that can be set up. `Work` is whatever the operations need to do that. */
+export interface ResolvedVolume<Work> {
+  location: VolumeLocation;
+  /** When this changes, the volume is replaced. */
+  identity: string;
+  dependsOn: readonly string[];
+  /** A new object when the setup should run again. */
+  work: Work;
+}
+
+export interface DesiredVolume<Work> {
+  name: string;
+  /** An error takes nothing away from a volume that is there. */
+  resolution: ResolvedVolume<Work> | VolumeError;
+  /** Where it would go, if an error leaves that known. For status only. */
+  location?: VolumeLocation | undefined;
+}
+
+export interface DesiredConsumer<Work> extends ConsumerRef {
+  volumes: readonly DesiredVolume<Work>[];
+}
+
+export interface FoundConsumer {
+  uid: string;
+  record: ConsumerRecord | undefined;
+  isDeleted: boolean;
+  /** `device`: the staged device that the mount table shows the volume to be a bind of. */
+  volumes: readonly (VolumeLocation & { device?: DeviceRef | undefined })[];
+}
+
+export interface DeviceRef {
+  plugin: string;
+  id: string;
+}
+
+export interface OperationContext {
+  /** Aborts when the reconciler closes, or when what is being set up is no longer wanted. */
+  readonly signal: AbortSignal;
+  readonly notify: (notice: Notice) => void;
+  /** Comes before a slow wait. The key stays held, and another gets the concurrency slot. */
+  readonly yieldSlot: () => void;
+  /** Shows in status what a long step is doing. It yields the slot too. */
+  readonly reportProgress: (reason: string, message: string) => void;
+  /** How long until a busy mount may be detached lazily. */
+  readonly detachInMs: number;
+}
+
+export interface SetUpOperation<Staged> extends OperationContext {
+  /** It has been ready, and not applied since. Whatever is missing now was taken away. */
+  readonly isRepair: boolean;
+  readonly dependencies: Readonly<Record<string, string>>;
+  /** What `stage` gave, for a volume that has a device. */
+  readonly staged: Staged | undefined;
+  /** The containers that a runtime is about to start. */
+  readonly starting: readonly string[];
+  /** What the last setup gave, if nothing has changed since and its binds only need a recheck. */
+  readonly unchanged: VolumeReady | undefined;
+}
+
+/** Why a volume still has its old contents. */
+export interface Staleness {
+  reason: string;
+  message: string;
+}
+
+export interface VolumeReady {
+  path: string;
+  refreshInMs?: number | undefined;
+  stale?: Staleness | undefined;
+  /** The mount that was on top of its directory, and whose that is. */
+  mountId?: number | undefined;
+  isOwnTmpfs?: boolean | undefined;
+  isCovered?: boolean | undefined;
+}
+
+/**
+ * Each operation resolves when done and throws otherwise, a VolumeError if it can say why. Each
+ * can be repeated. At most one runs at a time for a consumer, a volume or a device.
+ */
+export interface ConsumerOperations<Work, Request, Staged> {
+  /** Makes the consumer's directory, and stores the record. */
+  record(uid: string, record: ConsumerRecord): Promise<void>;
+  markDeleted(uid: string): Promise<void>;
+  remove(uid: string, context: OperationContext): Promise<void>;
+  /** The device that must be staged before `setUp`, if any. */
+  deviceOf(
+    work: Work,
+    context: OperationContext,
+  ): Promise<(DeviceRef & { request: Request }) | undefined>;
+  setUp(work: Work, context: SetUpOperation<Staged>): Promise<VolumeReady>;
+  /** Unlinks a volume's files if they are secret. For one whose teardown has to wait. */
+  wipeSecrets(uid: string, volume: VolumeLocation): Promise<void>;
+  tearDown(
+    uid: string,
+    volume: VolumeLocation,
+    context: OperationContext & { readonly isWholeConsumer: boolean },
+  ): Promise<void>;
+}
+
+/** A front end, as the reconciler sees it. Its callbacks come in the middle of a step. */
+export interface Owner<Work, Request, Staged> {
+  operations: ConsumerOperations<Work, Request, Staged>;
+  onEvent(event: ReconcilerEvent): void;
+  /** A consumer's state, or with none a device's, may have changed. */
+  onChange(consumer?: ConsumerRef): void;
+  /** Its directory has gone, though it may be wanted again already. */
+  onRemoved(consumer: ConsumerRef): void;
+}
+
+export interface DeviceOperations<Request, Staged> {
+  /** How long a call may take before its signal aborts. Infinity for no limit. */
+  deadlineOf(device: DeviceRef): number;
+  /**
+   * Runs for each volume that is about to use the device, so it must adopt a device that is staged
+   * and refuse a request that conflicts. `isRepair`: that volume has been ready since it was applied.
+   */
+  stage(
+    device: DeviceRef,
+    request: Request,
+    context: OperationContext & { readonly isRepair: boolean },
+  ): Promise<Staged>;
+  /**
+   * Resolves only once the device is safe to detach. A volume found at start may use the device
+   * without the reconciler knowing, so this must ask the kernel too. False if it never had the
+   * device, which someone else may be using, so it can't say that.
+   */
+  unstage(device: DeviceRef, context: OperationContext): Promise<boolean>;
+}
+
+export interface Clock {
+  now(): number;
+  /** Returns the function that cancels it. */
+  after(ms: number, action: () => void): () => void;
+  /** From 0 up to 1, for jitter. */
+  random(): number;
+}
+
+/** Something that wants volumes, such as a pod. */
+export interface ConsumerRef {
+  /** Unique for its owner. It names its directory. */
+  uid: string;
+  name: string;
+  namespace: string;
+}
+
+export interface ReconcilerEvent extends Notice {
+  /** For a failure, the reason that status gives. */
+  cause?: string | undefined;
+  consumer?: ConsumerRef | undefined;
+  volume?: string | undefined;
+  device?: DeviceRef | undefined;
+}

@@ -1,0 +1,85 @@
+import type { DeviceOperations, DeviceRef, OperationContext } from './reconciler/ports.js';
+import type { FoundStagings, OpenStager, Staged, Stager } from './driver.js';
+import type { Workspace } from './workspace.js';
+
+export interface StagingListener {
+  /** A device may have appeared. */
+  wake(): void;
+  onLost(device: DeviceRef, message: string): void;
+}
+
+const watchOwner = ({ plugin, id }: DeviceRef): string => `device ${plugin}/${id}`;
+
+/** Sends each device's operations to its driver's stager, and watches what that has mounted. */
+export class Stagings implements DeviceOperations<unknown, Staged> {
+  readonly #workspace: Workspace;
+  readonly #listener: StagingListener;
+  readonly #byDriver = new Map<string, Stager>();
+
+  constructor(workspace: Workspace, listener: StagingListener) {
+    this.#workspace = workspace;
+    this.#listener = listener;
+    const users = new Map<OpenStager, string[]>();
+    for (const { name, staging } of workspace.drivers.values()) {
+      if (staging) users.set(staging.open, [...(users.get(staging.open) ?? []), name]);
+    }
+    const { root, parentMode } = workspace;
+    for (const [open, drivers] of users) {
+      const stager = open({ root, parentMode, drivers, wake: () => listener.wake() });
+      for (const name of drivers) this.#byDriver.set(name, stager);
+    }
+  }
+
+  async recover(): Promise<FoundStagings> {
+    const all = { staged: [] as DeviceRef[], users: new Map<string, DeviceRef>() };
+    for (const stager of new Set(this.#byDriver.values())) {
+      const { staged, users } = await stager.recover();
+      for (const device of staged) {
+        all.staged.push(device);
+        // The driver that staged it may be an embedder's, which this run was not given.
+        if (!this.#byDriver.has(device.plugin)) this.#byDriver.set(device.plugin, stager);
+      }
+      for (const [path, device] of users) all.users.set(path, device);
+    }
+    return all;
+  }
+
+  deadlineOf(device: DeviceRef): number {
+    return this.#stagerOf(device).deadlineMs;
+  }
+
+  stage(
+    device: DeviceRef,
+    request: unknown,
+    context: OperationContext & { readonly isRepair: boolean },
+  ): Promise<Staged> {
+    const { drift, around } = this.#workspace;
+    return around('stage', device.plugin, async () => {
+      const staged = await this.#stagerOf(device).stage(device, request, context);
+      const mount = { path: staged.source.path, mountId: staged.mountId };
+      await drift.watch(watchOwner(device), [mount], this.#reporterFor(device));
+      return staged;
+    });
+  }
+
+  unstage(device: DeviceRef, context: OperationContext): Promise<boolean> {
+    const { drift, around } = this.#workspace;
+    drift.forget(watchOwner(device));
+    return around('unstage', device.plugin, () => this.#stagerOf(device).unstage(device, context));
+  }
+
+  close(): void {
+    for (const stager of new Set(this.#byDriver.values())) stager.close();
+  }
+
+  #stagerOf({ plugin }: DeviceRef): Stager {
+    const stager = this.#byDriver.get(plugin);
+    if (!stager) throw new Error(`the driver ${plugin} stages nothing`);
+    return stager;
+  }
+
+  /** Apart from `stage`, so that the callback, which lives long, holds on to nothing of that. */
+  #reporterFor(device: DeviceRef): (path: string) => void {
+    return (path) => this.#listener.onLost(device, `something else unmounted ${path}`);
+  }
+}

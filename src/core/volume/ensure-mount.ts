@@ -1,0 +1,151 @@
+/** Leaving exactly one mount, and the right one, on a place. Mounted alone is not ready. */
+import { bind } from '../../mount/bind.js';
+import { mountError } from '../../base/errors.js';
+import { MS, PER_MOUNT } from '../../mount/flags.js';
+import { remount } from '../../mount/mount-by-path.js';
+import { flagsAfter, parseOptions } from '../../mount/options.js';
+import type { Place } from '../../mount/place.js';
+import { locate, realPath, stat, tolerating, type Location } from '../../mount/steps.js';
+import { deviceOf, pathInFilesystem, type MountEntry } from '../../mount/table/entry.js';
+import { mountTmpfs } from '../../mount/tmpfs.js';
+import { tmpfsSourceOf } from '../../store/layout.js';
+import { failure } from '../../base/volume-error.js';
+import { askSource, lookAtSource, type VolumeSetup } from './setup.js';
+
+/** The mounts stacked on a place, lowest first. Hidden twins are left out. */
+export async function layersAt(place: Place, top: Location): Promise<MountEntry[]> {
+  if (!top.isMountPoint) return [];
+  const { index } = place.namespace;
+  const table = await index.current();
+  const layers: MountEntry[] = [];
+  for (let at = table.byId(top.mountId); at?.target === place.path; at = table.parentOf(at)) {
+    layers.unshift(at);
+  }
+  const present = index.reread(layers);
+  if (present.length === 0) {
+    await index.reload();
+    throw mountError('EAGAIN', 'statx', place.path, 'the mounts there are changing');
+  }
+  return present;
+}
+
+/** Keeps the lowest layer if it is right, and unmounts every other. Gives the one that it kept. */
+async function keepOnly(
+  setup: VolumeSetup,
+  place: Place,
+  top: Location,
+  isRight: (mount: MountEntry) => boolean | Promise<boolean>,
+): Promise<MountEntry | undefined> {
+  const layers = await layersAt(place, top);
+  const [lowest] = layers;
+  if (!lowest) return undefined;
+  const kept = (await isRight(lowest)) ? lowest : undefined;
+  if (!kept || layers.length > 1) await setup.unmountAll(place, kept?.id);
+  return kept;
+}
+
+/** Unmounts whatever is on the volume's directory, so that nothing is written through it. */
+export async function ensureBare(setup: VolumeSetup): Promise<void> {
+  if (!setup.top.isMountPoint) return;
+  await setup.unmountAll(setup.place);
+  [setup.top] = await setup.place.run([locate()]);
+}
+
+const PAGE_BYTES = 4096;
+
+function hasSize(mount: MountEntry, sizeBytes: number): boolean {
+  const kibibytes = (Math.ceil(sizeBytes / PAGE_BYTES) * PAGE_BYTES) / 1024;
+  return mount.superOptions.includes(`size=${kibibytes}k`);
+}
+
+/** `mode` is that of a new one's root. */
+export async function ensureTmpfs(
+  setup: VolumeSetup,
+  { sizeBytes }: { sizeBytes?: number | undefined } = {},
+  mode?: number,
+): Promise<void> {
+  const source = tmpfsSourceOf(setup.consumerUid, setup.directory);
+  // Secrets go only into a tmpfs that we made for them. Any other whole tmpfs may hold the pod's
+  // data, which unmounting would destroy.
+  const isRight = (mount: MountEntry): boolean =>
+    mount.type === 'tmpfs' && mount.root === '/' && (mount.source === source || !setup.isSecret);
+  const kept = await keepOnly(setup, setup.place, setup.top, isRight);
+  const size = sizeBytes === undefined ? [] : [`size=${sizeBytes}`];
+  if (!kept) {
+    const options = mode === undefined ? size : [...size, `mode=${mode.toString(8)}`];
+    const mountId = await mountTmpfs(setup.place, source, options);
+    setup.top = { isMountPoint: true, mountId, isOwnTmpfs: true };
+    return;
+  }
+  setup.isCovered = kept.source !== source;
+  setup.top = { isMountPoint: true, mountId: kept.id, isOwnTmpfs: !setup.isCovered };
+  if (setup.isCovered) return;
+  const isWritable = kept.options.includes('rw') && kept.superOptions.includes('rw');
+  if (!isWritable || (sizeBytes !== undefined && !hasSize(kept, sizeBytes))) {
+    await remount(setup.place.mounted(kept.id), parseOptions(['remount', 'rw', ...size]));
+  }
+}
+
+/** For a mount whose contents went with it. Making it again, empty, would hide the loss. */
+export function refuseIfLost(setup: VolumeSetup): void {
+  if (!setup.isRepair || setup.top.isMountPoint) return;
+  throw failure(
+    'VolumeLost',
+    'something else unmounted this volume, and its contents are lost. Apply the pod again to make it anew',
+  );
+}
+
+export interface BindSpec {
+  source: Place;
+  /** An existing directory or file. */
+  target: Place;
+  /** What is on top of the target now. */
+  top: Location;
+  readOnly: boolean;
+  /** As for mount(8). Those that belong to a filesystem, and not to one mount, are left out. */
+  options?: readonly string[] | undefined;
+}
+
+/** Gives the id of the bind, which is a slave of its source. */
+export async function ensureBindAt(setup: VolumeSetup, spec: BindSpec): Promise<number> {
+  const { source, target } = spec;
+  const { index } = target.namespace;
+  const parsed = parseOptions([...(spec.options ?? []), ...(spec.readOnly ? ['ro'] : [])]);
+  // `rw` among the options must not make a read-only source writable.
+  const change = { set: parsed.set & PER_MOUNT, clear: parsed.clear & PER_MOUNT & ~MS.RDONLY };
+
+  // Not the source's path, which a subPathExpr may have taken from a Secret.
+  const label = `the source of ${target.path}`;
+  // The kernel names no path that is longer than PATH_MAX, as a volume's with a subPath can be.
+  const isSameInode = async (mount: MountEntry): Promise<boolean> => {
+    const [wanted] = await lookAtSource(setup, source, [stat()], label);
+    const [top] = await target.parent.run([stat(target.name)]);
+    return top.mountId === mount.id && top.inode === wanted.inode;
+  };
+  const isRight = async (mount: MountEntry): Promise<boolean> => {
+    const look = [tolerating(realPath, 'ENAMETOOLONG'), locate()] as const;
+    const [path, { mountId }] = await lookAtSource(setup, source, look, label);
+    const known = (await index.current()).byId(mountId);
+    const [host] = index.reread(known ? [known] : []);
+    return (
+      host !== undefined &&
+      !mount.deleted &&
+      deviceOf(mount) === deviceOf(host) &&
+      (path === null ? await isSameInode(mount) : mount.root === pathInFilesystem(host, path)) &&
+      flagsAfter(mount.options, { set: 0, clear: 0 }) === flagsAfter(host.options, change)
+    );
+  };
+  const kept = await keepOnly(setup, target, spec.top, isRight);
+  if (kept) return kept.id;
+  // Attaching is a step of its own, which a bind that was given up on its source never reaches.
+  const request = { ...change, recursive: false, propagation: [] };
+  return askSource(setup, source, (options) => bind(source, target, request, options), label);
+}
+
+/** Binds `source` on the volume's directory, with the volume's flags and mount options. */
+export async function ensureBind(setup: VolumeSetup, source: Place): Promise<void> {
+  const { place: target, top, readOnly } = setup;
+  const options = setup.mountOptions;
+  const mountId = await ensureBindAt(setup, { source, target, top, readOnly, options });
+  setup.top = { isMountPoint: true, mountId };
+}

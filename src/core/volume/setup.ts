@@ -1,0 +1,87 @@
+import type { Results } from '../../mount/native/step.js';
+import type { Place } from '../../mount/place.js';
+import type { Location, Step } from '../../mount/steps.js';
+import type { Notice } from '../../base/volume-error.js';
+import type { Site } from '../../teardown/site.js';
+import { SourceQueue, type SourceCall } from './source-queue.js';
+
+export const NOT_MOUNTED: Location = { isMountPoint: false, mountId: -1 };
+
+/** How a consumer wants a volume, whatever its kind. */
+export interface VolumeOptions {
+  readonly consumerUid: string;
+  /** What its consumer calls it. */
+  readonly label: string;
+  readonly readOnly: boolean;
+  readonly mountOptions: readonly string[];
+  readonly fsGroup: number | undefined;
+  readonly fsGroupChangePolicy: 'Always' | 'OnRootMismatch' | undefined;
+}
+
+/** One run of one volume's setup: where it goes, and what a driver and its helpers need. */
+export interface VolumeSetup extends VolumeOptions {
+  readonly root: Place;
+  /** The last name of its directory, which also names its subPaths' directory. */
+  readonly directory: string;
+  readonly consumerDirectory: Place;
+  /** The volume's directory itself, below any mount on it. Its batches fail while it has one. */
+  readonly place: Place;
+  /** What is on top there. Helpers that mount or unmount keep it current. */
+  top: Location & { isOwnTmpfs?: boolean };
+  /** `top` is someone else's mount, which stays. Nothing in it may be made or changed. */
+  isCovered: boolean;
+  readonly isSecret: boolean;
+  readonly isRaw: boolean;
+  /** The mode of the directories that lead to volumes. */
+  readonly parentMode: number;
+  /** It has been ready, and not applied since. Whatever is missing now was taken away. */
+  readonly isRepair: boolean;
+  /** The paths of the volumes that it depends on, by name. */
+  readonly dependencies: Readonly<Record<string, string>>;
+  readonly signal: AbortSignal;
+  notify(notice: Notice): void;
+  /** Shows in status what a long step is doing, and gives its concurrency slot to another. */
+  reportProgress(reason: string, message: string): void;
+  /** Gives its concurrency slot to another, before a wait. */
+  yieldSlot(): void;
+  /** Unmounts all at and below a place, or only what is stacked on the mount `keep`. May throw why not. */
+  unmountAll(place: Place, keep?: number): Promise<void>;
+  /** Tears down a place in the pod's directory, or throws why it can't. */
+  remove(site: Omit<Site, 'boundary'>): Promise<void>;
+}
+
+/** The root of what the pod sees: the mount on top of the volume's directory, or that directory. */
+export function rootOf({ place, top }: VolumeSetup): Place {
+  return top.isMountPoint ? place.mounted(top.mountId) : place;
+}
+
+const SLOW_SOURCE_MS = 2000;
+
+/**
+ * Makes a call on a source whose filesystem may never answer. The wait shows in status, and ends
+ * when the volume is no longer wanted: the batch then stops after the step that it is in.
+ */
+export async function askSource<Result>(
+  asker: Pick<VolumeSetup, 'signal' | 'reportProgress'>,
+  { namespace, path }: Pick<Place, 'namespace' | 'path'>,
+  call: SourceCall<Result>,
+  label = path,
+): Promise<Result> {
+  const report = (): void =>
+    asker.reportProgress('WaitingForSource', `the filesystem of ${label} has not answered yet`);
+  const timer = setTimeout(report, SLOW_SOURCE_MS).unref();
+  try {
+    return await SourceQueue.of(namespace).run(path, { signal: asker.signal }, call);
+  } finally {
+    clearTimeout(timer);
+  }
+}
+
+export function lookAtSource<const Steps extends readonly Step[]>(
+  setup: VolumeSetup,
+  source: Place,
+  steps: Steps,
+  label?: string,
+): Promise<Results<Steps>> {
+  return askSource(setup, source, (options) => source.run(steps, options), label);
+}

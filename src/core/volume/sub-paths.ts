@@ -1,0 +1,199 @@
+/**
+ * Binds of parts of a volume. The pod controls what is in the volume, so the kernel never follows
+ * a symlink for us: we read each one, and bind from a descriptor opened through none.
+ */
+import { constants } from 'node:fs';
+import { hasCode, ignoring } from '../../base/errors.js';
+import { below, isWithin } from '../../base/paths.js';
+import type { Place } from '../../mount/place.js';
+import * as steps from '../../mount/steps.js';
+import { tolerating, type Location, type Status } from '../../mount/steps.js';
+import { DIRECTORY_MODE, subPathDirectoryOf, subPathTarget } from '../../store/layout.js';
+import { VolumeError } from '../../base/volume-error.js';
+import { ensureBindAt } from './ensure-mount.js';
+import { askSource, type VolumeSetup } from './setup.js';
+
+export interface SubPath {
+  container: string;
+  /** Its position among the container's volumeMounts. */
+  mountIndex: number;
+  /** Relative to the volume, with no "..". */
+  path: string;
+  readOnly: boolean;
+  /** If it is missing it is not made, since an init container may yet make a file there. */
+  isDeferred: boolean;
+}
+
+export interface BoundSubPath {
+  path: string;
+  mountId: number;
+}
+
+/** The kernel's own limit. */
+const MAX_LINKS = 40;
+const FILE_TARGET_MODE = 0o640;
+
+const isDirectory = ({ mode }: Status): boolean => (mode & constants.S_IFMT) === constants.S_IFDIR;
+const namesOf = (path: string): string[] => path.split('/').filter((name) => !/^\.?$/.test(name));
+
+/** Names the mount and not the path, which a subPathExpr may have taken from a Secret. */
+function refusal({ container, mountIndex }: SubPath, reason: string, why: string): VolumeError {
+  const message = `the subPath of volumeMounts[${mountIndex}] in container ${container} ${why}`;
+  return new VolumeError(reason, message);
+}
+
+/** Runs steps from `directory` that lead to `path` below it, whose filesystem may never answer. */
+function reach<const Steps extends readonly steps.Step[]>(
+  setup: VolumeSetup,
+  directory: Place,
+  path: string,
+  batch: Steps,
+) {
+  return askSource(
+    setup,
+    directory.child(path),
+    (options) => directory.run(batch, options),
+    'a subPath',
+  );
+}
+
+/** The same path with no symlink in it. Its end may be missing. */
+async function withoutLinks(setup: VolumeSetup, volume: Place, subPath: SubPath): Promise<string> {
+  const escapes = (): VolumeError =>
+    refusal(subPath, 'SubPathEscapes', 'has a symbolic link that leads outside the volume');
+  const remaining = namesOf(subPath.path);
+  const resolved: string[] = [];
+  let links = 0;
+  for (let name = remaining.shift(); name !== undefined; name = remaining.shift()) {
+    if (name === '..') {
+      if (resolved.pop() === undefined) throw escapes();
+      continue;
+    }
+    const directory = volume.across(resolved.join('/'));
+    const read = await reach(setup, directory, name, [steps.linkTarget(name)]).catch(
+      ignoring('EINVAL', 'ENOENT'),
+    );
+    if (!read) {
+      resolved.push(name);
+      continue;
+    }
+    if (++links > MAX_LINKS) throw refusal(subPath, 'FailedSubPath', 'has a loop of links');
+    let [target] = read;
+    if (target.startsWith('/')) {
+      if (!isWithin(target, volume.path)) throw escapes();
+      target = below(volume.path, target);
+      resolved.length = 0;
+    }
+    remaining.unshift(...namesOf(target));
+  }
+  return resolved.join('/');
+}
+
+/** Missing directories get the mode of the volume's root, as the kubelet gives them. */
+async function findSource(
+  setup: VolumeSetup,
+  volume: Place,
+  subPath: SubPath,
+): Promise<[Place, Status] | undefined> {
+  let path = namesOf(subPath.path).join('/');
+  let guarded = volume.isolatedIfFuse(path);
+  try {
+    const source = guarded.across(path);
+    return [source, (await reach(setup, source, '', [steps.stat()]))[0]];
+  } catch (error) {
+    if (!hasCode(error, 'ELOOP', 'ENOENT')) throw error;
+    if (error.code === 'ELOOP') {
+      path = await withoutLinks(setup, guarded, subPath);
+      guarded = volume.isolatedIfFuse(path);
+    }
+  }
+  const [{ mode }] = await reach(setup, volume.isolatedIfFuse(), '', [steps.stat()]);
+  const create = setup.isCovered || subPath.isDeferred ? undefined : mode & 0o7777;
+  const enter = steps.enter(path, { crossMounts: true, create });
+  const entered = reach(setup, guarded, path, [enter, steps.stat()]);
+  const found = await (subPath.isDeferred ? entered.catch(ignoring('ENOENT')) : entered);
+  return found && [guarded.across(path), found[1]];
+}
+
+/** Leaves a mount point of the source's kind, and gives what is on top of it. */
+async function prepareTarget(setup: VolumeSetup, target: Place, source: Status): Promise<Location> {
+  const make = isDirectory(source)
+    ? steps.makeDirectory(target.name, { mode: DIRECTORY_MODE })
+    : steps.writeFile(target.name, new Uint8Array(), { mode: FILE_TARGET_MODE });
+  // EXDEV: opening a file that is a mount point would cross into the mount.
+  const batch = [tolerating(make, 'EEXIST', 'EXDEV'), steps.stat(target.name)] as const;
+  const [, top] = await target.parent.run(batch, { create: setup.parentMode });
+  if (isDirectory(top) === isDirectory(source)) return top;
+  await setup.remove({ place: target, contents: 'kept' });
+  return (await target.parent.run(batch))[1];
+}
+
+/**
+ * A bind whose source was replaced is made again, for the container's next start. A running
+ * container has its own copy of the old bind, which this leaves alone.
+ */
+async function bindOne(
+  setup: VolumeSetup,
+  volume: Place,
+  subPath: SubPath,
+): Promise<BoundSubPath[]> {
+  const { container, mountIndex, readOnly } = subPath;
+  const target = setup.consumerDirectory.child(
+    subPathTarget(setup.directory, container, mountIndex),
+  );
+  try {
+    const found = await findSource(setup, volume, subPath);
+    if (!found) {
+      await setup.remove({ place: target, contents: 'kept' });
+      return [];
+    }
+    const [source, status] = found;
+    const top = await prepareTarget(setup, target, status);
+    const mountId = await ensureBindAt(setup, { source, target, top, readOnly });
+    return [{ path: target.path, mountId }];
+  } catch (error) {
+    const refuse = (why: string): VolumeError => refusal(subPath, 'FailedSubPath', why);
+    if (hasCode(error, 'EROFS')) throw refuse('does not exist, and the volume is read-only');
+    if (hasCode(error, 'ENOENT') && setup.isCovered) {
+      throw refuse("does not exist in someone else's mount, which covers the volume");
+    }
+    if (hasCode(error, 'ENOTDIR')) throw refuse('leads through something that is no directory');
+    if (hasCode(error, 'ELOOP', 'ENOENT')) throw refuse('was changed or removed meanwhile');
+    if (error instanceof Error && 'syscall' in error && 'code' in error) {
+      throw refuse(`can't be bound: ${String(error.syscall)} gave ${String(error.code)}`);
+    }
+    throw error;
+  }
+}
+
+async function removeUnwanted(setup: VolumeSetup, subPaths: readonly SubPath[]): Promise<void> {
+  const directory = setup.consumerDirectory.child(subPathDirectoryOf(setup.directory));
+  const namesIn = async (place: Place): Promise<string[]> =>
+    (await place.run([steps.list()]).catch(ignoring('ENOENT')))?.[0] ?? [];
+  if (subPaths.length === 0) return setup.remove({ place: directory, contents: 'kept', depth: 2 });
+
+  for (const name of await namesIn(directory)) {
+    const place = directory.child(name);
+    const wanted = subPaths.filter(({ container }) => container === name);
+    if (wanted.length === 0) {
+      await setup.remove({ place, contents: 'kept', depth: 1 });
+      continue;
+    }
+    for (const index of await namesIn(place)) {
+      if (wanted.some(({ mountIndex }) => String(mountIndex) === index)) continue;
+      await setup.remove({ place: place.child(index), contents: 'kept' });
+    }
+  }
+}
+
+/** Leaves exactly these subPaths bound. `volume` is the root of what the pod sees. */
+export async function bindSubPaths(
+  setup: VolumeSetup,
+  volume: Place,
+  subPaths: readonly SubPath[],
+): Promise<BoundSubPath[]> {
+  await removeUnwanted(setup, subPaths);
+  const bound: BoundSubPath[] = [];
+  for (const subPath of subPaths) bound.push(...(await bindOne(setup, volume, subPath)));
+  return bound;
+}

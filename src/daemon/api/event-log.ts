@@ -1,0 +1,43 @@
+import type { Writable } from 'node:stream';
+import type { VolumeEvent } from '../../frontends/pods/events.js';
+
+const KEPT = 1000;
+
+/** The latest events. A reader is only a position among them, so a slow one costs no memory. */
+export class EventLog {
+  readonly #lines: string[] = [];
+  readonly #readers = new Set<() => void>();
+  #total = 0;
+
+  add(event: VolumeEvent): void {
+    this.#lines[this.#total++ % KEPT] = `${JSON.stringify(event)}\n`;
+    for (const pump of this.#readers) pump();
+  }
+
+  /** Writes one event a line, as fast as `output` takes them. */
+  stream(output: Writable, { follow, history }: { follow: boolean; history: boolean }): void {
+    let next = history ? Math.max(0, this.#total - KEPT) : this.#total;
+    const end = follow ? Infinity : this.#total;
+    const pump = (): void => {
+      while (next < Math.min(this.#total, end) && !output.writableNeedDrain) {
+        const missed = this.#total - KEPT - next;
+        output.write(missed > 0 ? droppedLine(missed) : this.#lines[next % KEPT]);
+        next += Math.max(missed, 1);
+      }
+      if (next >= end && this.#readers.delete(pump)) output.end();
+    };
+    this.#readers.add(pump);
+    output.on('drain', pump).once('close', () => this.#readers.delete(pump));
+    pump();
+  }
+}
+
+function droppedLine(count: number): string {
+  const event: VolumeEvent = {
+    type: 'Warning',
+    reason: 'EventsDropped',
+    message: `${count} events were dropped, because this stream was read too slowly`,
+    time: new Date().toISOString(),
+  };
+  return `${JSON.stringify(event)}\n`;
+}

@@ -1,0 +1,20 @@
+import type { PodStatus } from '../../frontends/pods/status.js';
+import { objectKey, type ObjectRef } from '../../drivers/kubernetes/objects.js';
+
+export const WHY_LOST =
+  'It was applied through the API and kept only in memory, which a reboot clears. Apply it again';
+
+/** The manager knows only that a Secret is missing. */
+export function explainLostSecrets(
+  pod: PodStatus,
+  lost: ReadonlyMap<string, ObjectRef>,
+): PodStatus {
+  if (lost.size === 0) return pod;
+  const { namespace } = pod;
+  const volumes = pod.volumes.map((volume) => {
+    const words = volume.reason === 'SecretNotFound' ? volume.message?.split(/[\s"/]/) : undefined;
+    const isLost = words?.some((name) => lost.has(objectKey({ kind: 'Secret', namespace, name })));
+    return isLost ? { ...volume, message: `${volume.message}. ${WHY_LOST}` } : volume;
+  });
+  return { ...pod, volumes };
+}

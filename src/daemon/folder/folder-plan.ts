@@ -1,0 +1,143 @@
+/** From a reading of the folder to the changes that it justifies. Pure. */
+import { isDeepStrictEqual } from 'node:util';
+import type { Sliced } from '../../base/slices.js';
+import type { KubeObject, Pod } from '../../drivers/kubernetes/objects.js';
+import { allContainers } from '../../drivers/kubernetes/pod-fields.js';
+import type { FileState, Reading } from './folder-reader.js';
+import { keyOf, labelOf } from '../catalog/object-names.js';
+
+export interface Situation {
+  /** What the folder has in desired state now, by key. */
+  current: ReadonlyMap<string, KubeObject>;
+  /** Nothing has changed for a second, so no save is half done. */
+  isStill: boolean;
+  /** Why the folder can't have this object, if the API has it or its uid. */
+  clashOf(object: KubeObject): string | undefined;
+  /** Whether a pod that was found on disk would be claimed, and trimmed to fit. */
+  isUnclaimed(pod: Pod): boolean;
+}
+
+export interface Plan {
+  applied: KubeObject[];
+  removed: KubeObject[];
+  problems: string[];
+  /** The folder has been understood in full, so what it does not name is an orphan. */
+  isComplete: boolean;
+}
+
+interface Definition {
+  object: KubeObject;
+  file: FileState;
+}
+
+const isStorage = ({ kind }: KubeObject): boolean => kind.startsWith('PersistentVolume');
+
+/** Whether going from one to the other removes no volume, subPath or file. */
+function onlyAdds(before: KubeObject, after: KubeObject): boolean {
+  if ('data' in before && 'data' in after)
+    return [...before.data.keys()].every((key) => after.data.has(key));
+  if (before.kind !== 'Pod' || after.kind !== 'Pod') return false;
+  const containers = allContainers(after);
+  return (
+    before.metadata.uid === after.metadata.uid &&
+    before.spec.volumes.every((old) =>
+      after.spec.volumes.some((each) => isDeepStrictEqual(each, old)),
+    ) &&
+    allContainers(before).every(({ name, volumeMounts }) => {
+      const mounts = containers.find((each) => each.name === name)?.volumeMounts;
+      return volumeMounts.every((old, index) => isDeepStrictEqual(mounts?.[index], old));
+    })
+  );
+}
+
+/** What is defined twice is disputed: it stays as it is until one definition goes. */
+function* gather(files: readonly FileState[], problems: string[]) {
+  const wanted = new Map<string, Definition>();
+  const disputed = new Set<string>();
+  const claims = new Map<string, Definition>();
+  // Good files go first: they overrule what a broken one last said.
+  for (const file of files.toSorted((a, b) => Number('problem' in a) - Number('problem' in b))) {
+    for (const object of file.objects ?? []) {
+      yield;
+      const key = keyOf(object);
+      const names = object.kind === 'Pod' ? [key, object.metadata.uid] : [key];
+      const rival = names.map((name) => claims.get(name)).find(Boolean);
+      if (!rival) {
+        for (const name of names) claims.set(name, { object, file });
+        wanted.set(key, { object, file });
+      } else if (file.problem === undefined) {
+        const what =
+          keyOf(rival.object) === key
+            ? 'is defined twice: also'
+            : `has the uid of ${labelOf(rival.object)}`;
+        problems.push(`${file.path}: ${labelOf(object)}: ${what} in ${rival.file.path}`);
+        disputed.add(key).add(keyOf(rival.object));
+      }
+    }
+  }
+  return { wanted, disputed };
+}
+
+/** An object that has left one file may have moved to one that can't be understood. */
+function mayDefine({ objects, words }: FileState, { metadata }: KubeObject): boolean {
+  return objects === undefined || words === undefined || words.has(metadata.name);
+}
+
+export function* planFolder(reading: Reading, situation: Situation): Sliced<Plan> {
+  if (reading.problem !== undefined) {
+    return { applied: [], removed: [], problems: [reading.problem], isComplete: false };
+  }
+  const { current, isStill } = situation;
+  const broken = reading.files.filter(({ problem }) => problem !== undefined);
+  const problems = broken.flatMap(({ problem }) => problem ?? []);
+  const { wanted, disputed } = yield* gather(reading.files, problems);
+
+  const removed: KubeObject[] = [];
+  const heldUids = new Map<string, string>();
+  for (const [key, object] of current) {
+    yield;
+    if (
+      isStill &&
+      !wanted.has(key) &&
+      !disputed.has(key) &&
+      !broken.some((file) => mayDefine(file, object))
+    ) {
+      removed.push(object);
+    } else if (object.kind === 'Pod') heldUids.set(object.metadata.uid, key);
+  }
+
+  const changed: KubeObject[] = [];
+  for (const [key, { object, file }] of wanted) {
+    yield;
+    // A broken file only holds its objects: what it last said may have been its first half.
+    if (disputed.has(key) || file.problem !== undefined) continue;
+    // Applying a pod again would revive a volume that was reported lost.
+    if (isDeepStrictEqual(current.get(key), object)) continue;
+    const holder = object.kind === 'Pod' ? heldUids.get(object.metadata.uid) : undefined;
+    const clash =
+      holder && holder !== key
+        ? `has the uid of ${holder}, which is still there`
+        : situation.clashOf(object);
+    if (clash) problems.push(`${file.path}: ${labelOf(object)}: ${clash}`);
+    else changed.push(object);
+  }
+  if (isStill) {
+    return { applied: changed, removed, problems, isComplete: problems.length === 0 };
+  }
+
+  // A new pod must not be given a disk by a volume or a claim that is about to change.
+  const isStorageChanging = [...current].some(
+    ([key, object]) => isStorage(object) && !isDeepStrictEqual(wanted.get(key)?.object, object),
+  );
+  const applied: KubeObject[] = [];
+  for (const object of changed) {
+    yield;
+    if (isStorageChanging && !('data' in object)) continue;
+    const before = current.get(keyOf(object));
+    const isHarmless = before
+      ? onlyAdds(before, object)
+      : !(object.kind === 'Pod' && situation.isUnclaimed(object));
+    if (isHarmless) applied.push(object);
+  }
+  return { applied, removed, problems, isComplete: false };
+}

@@ -1,7 +1,0 @@
-import { objectKey, refOf, type KubeObject, type ObjectRef } from '../spec/objects.js';
-
-export const keyOf = (object: KubeObject): string => objectKey(refOf(object));
-
-/** Such as `Pod default/web`. */
-export const labelOf = (subject: KubeObject | ObjectRef): string =>
-  objectKey('metadata' in subject ? refOf(subject) : subject).replace('/', ' ');

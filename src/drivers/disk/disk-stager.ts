@@ -1,0 +1,109 @@
+/** Block devices and images, staged by the one mechanism that all their drivers share. */
+import { watchArrivals } from '../../block/arrivals.js';
+import { locateByPath } from '../../block/discovery.js';
+import { SKIP_ZERO_CHECK, type DeviceRequest, type Locator } from '../../block/request.js';
+import { BlockStager } from '../../block/stager.js';
+import { messageOf } from '../../base/errors.js';
+import type { OperationContext } from '../../core/reconciler/ports.js';
+import type { Pod } from '../kubernetes/objects.js';
+import { failure } from '../../base/volume-error.js';
+import type { Driver, OpenStager } from '../../core/driver.js';
+import type { VolumeSetup } from '../../core/volume/setup.js';
+import { annotationList } from '../kubernetes/annotations.js';
+import type { VolumeSource } from '../kind.js';
+
+/** What a manifest says of any disk. */
+export interface DiskOptions {
+  csiFsType: string | undefined;
+  /** The ids of the disks that may be formatted though they are not all zeros. */
+  skipsZeroCheck: readonly string[];
+}
+
+export const diskOptionsOf = (source: VolumeSource, pod: Pod): DiskOptions => ({
+  csiFsType: (source.persistentVolume?.spec ?? source).csi?.fsType,
+  skipsZeroCheck: annotationList(source, pod, SKIP_ZERO_CHECK),
+});
+
+/** One that a controller attaches has `locate`, which verifies it. Any other is found by path. */
+type WantedDisk = Pick<DeviceRequest, 'mkfsOptions'> & {
+  id: string;
+  fsType?: string | undefined;
+} & ({ locate: Locator } | { find(): Promise<string | undefined> | string | undefined });
+
+export type DiskRequest = DeviceRequest & { isAttached: boolean };
+
+const isDirectoryName = (id: unknown): boolean =>
+  typeof id === 'string' && /^(?!\.\.?$)[^/\0]+$/.test(id) && Buffer.byteLength(id) <= 255;
+
+const open: OpenStager<DiskRequest> = ({ root, parentMode, drivers, wake }) => {
+  const stager = new BlockStager(root, parentMode);
+  // A format or a repair that is cut short leaves the disk worse off, so only closing ends the wait.
+  const closing = new AbortController();
+  const untilClosed = ({ notify, reportProgress, yieldSlot }: OperationContext) => {
+    // Even opening a disk can take as long as its controller likes.
+    yieldSlot();
+    return { notify, reportProgress, signal: closing.signal };
+  };
+
+  let stopWatching: (() => void) | undefined;
+  /** Waiting volumes also poll, so they are only slower without it. */
+  function watchForDisks({ notify }: OperationContext): () => void {
+    const warn = (error: unknown): void => {
+      const message = `new disks are noticed only by polling: ${messageOf(error)}`;
+      notify({ type: 'Warning', reason: 'NoDeviceEvents', message });
+    };
+    try {
+      return watchArrivals(wake, warn);
+    } catch (error) {
+      warn(error);
+      return () => undefined;
+    }
+  }
+
+  return {
+    deadlineMs: Infinity,
+    recover: () => stager.recover(drivers),
+    async stage(device, request, context) {
+      if (!isDirectoryName(device.id)) {
+        const message = `the plugin ${device.plugin} gave a device id that can't name a directory`;
+        throw failure('InvalidPlugin', message);
+      }
+      if (request.isAttached) stopWatching ??= watchForDisks(context);
+      const { isRepair } = context;
+      const staged = await stager.stage(device, request, { ...untilClosed(context), isRepair });
+      return { ...staged, isRaw: request.isRaw };
+    },
+    // Nothing was ever staged under a bad id, and its paths would lead elsewhere.
+    unstage: async (device, context) =>
+      isDirectoryName(device.id) && stager.unstage(device, untilClosed(context)),
+    close() {
+      closing.abort();
+      stopWatching?.();
+    },
+  };
+};
+
+/** A driver's `staging`, given which disk a spec wants. */
+export function diskStaging<Spec extends { options: DiskOptions }>(
+  diskOf: (spec: Spec, setup: VolumeSetup) => Promise<WantedDisk | undefined> | WantedDisk,
+): NonNullable<Driver<Spec, DiskRequest>['staging']> {
+  return {
+    open,
+    async needOf(spec, setup) {
+      const disk = await diskOf(spec, setup);
+      if (!disk) return undefined;
+      const isAttached = 'locate' in disk;
+      const request = {
+        isAttached,
+        locate: isAttached ? disk.locate : locateByPath(disk.id, () => disk.find()),
+        isRaw: setup.isRaw,
+        fsType: disk.fsType || spec.options.csiFsType || 'ext4',
+        readOnly: setup.readOnly,
+        mountOptions: setup.mountOptions,
+        skipsZeroCheck: spec.options.skipsZeroCheck.includes(disk.id),
+        mkfsOptions: disk.mkfsOptions,
+      };
+      return { id: disk.id, request };
+    },
+  };
+}

@@ -1,0 +1,118 @@
+import { totalmem } from 'node:os';
+import { hasCode } from '../base/errors.js';
+import { change, list, stat, usage } from '../mount/steps.js';
+import type { Container, EmptyDirSource, Pod, PodSpec } from './kubernetes/objects.js';
+import { waiting } from '../base/volume-error.js';
+import { ensureTmpfs, refuseIfLost } from '../core/volume/ensure-mount.js';
+import { readFsGroupRecord } from '../core/volume/fs-group-record.js';
+import { applyFsGroup, fsGroupOf, isFsGroupSettled } from '../core/volume/fs-group.js';
+import type { VolumeKind } from './kind.js';
+import { rootOf, type VolumeSetup } from '../core/volume/setup.js';
+
+const MACHINE_MEMORY = totalmem();
+
+/** The most that the containers can use at once. Infinity unless every one has a limit. */
+function peakOfContainers({ containers, initContainers }: PodSpec): number {
+  const limitOf = ({ resources }: Container): number => resources.limits['memory'] || Infinity;
+  let sidecars = 0;
+  let peak = 0;
+  // Init containers run one at a time, beside the sidecars that have started before them.
+  for (const container of initContainers) {
+    peak = Math.max(peak, sidecars + limitOf(container));
+    if (container.restartPolicy === 'Always') sidecars += limitOf(container);
+  }
+  const running = containers.reduce((sum, container) => sum + limitOf(container), sidecars);
+  return Math.max(peak, running) || Infinity;
+}
+
+/** What the kubelet gives the pod's cgroup. */
+function memoryLimitOf({ spec }: Pod): number {
+  const limit = spec.resources?.limits['memory'] || peakOfContainers(spec);
+  return limit + (spec.overhead?.['memory'] ?? 0);
+}
+
+/** Gives whether it was there already. */
+async function setUpInMemory(
+  setup: VolumeSetup,
+  { sizeLimit: sizeBytes, mode }: EmptyDirSource,
+): Promise<boolean> {
+  refuseIfLost(setup);
+  const wasThere = setup.top.isMountPoint;
+  try {
+    await ensureTmpfs(setup, { sizeBytes }, mode);
+    return wasThere;
+  } catch (error) {
+    if (!hasCode(error, 'EINVAL') || !setup.top.isMountPoint) throw error;
+    const [{ usedBytes }] = await rootOf(setup).run([usage]);
+    if (sizeBytes === undefined || usedBytes <= sizeBytes) throw error;
+    const message = `its files take ${usedBytes} bytes, so it can't shrink to ${sizeBytes} bytes yet`;
+    throw waiting('SizeLimitTooSmall', message);
+  }
+}
+
+/** Gives whether it was there already. Its mode is then the pod's to choose. */
+async function setUpOnDisk(
+  setup: VolumeSetup,
+  { sizeLimit, mode = 0o777 }: EmptyDirSource,
+): Promise<boolean> {
+  const [names, found] = await setup.place.run([list('', 1), stat()]);
+  // A directory is made 0700, and then given the mode of its parents.
+  const isAsMade =
+    found.uid === process.geteuid?.() && [0o700, setup.parentMode].includes(found.mode & 0o7777);
+  const isNew = names.length === 0 && isAsMade;
+  if (isNew) await setup.place.run([change({ mode })]);
+  if (sizeLimit !== undefined && !setup.isRepair) {
+    setup.notify({
+      type: 'Warning',
+      reason: 'SizeLimitNotEnforced',
+      message: `the sizeLimit of emptyDir "${setup.label}" can't be enforced on disk. With medium: Memory it is`,
+    });
+  }
+  return !isNew;
+}
+
+async function applyFsGroupOnce(setup: VolumeSetup, wasThere: boolean): Promise<void> {
+  const fsGroup = fsGroupOf(setup);
+  if (fsGroup === undefined) return;
+  if (wasThere) {
+    const record = await readFsGroupRecord(setup);
+    if (await isFsGroupSettled(setup, fsGroup, { record, wasThere })) return;
+  }
+  await applyFsGroup(setup, fsGroup, 'OnRootMismatch');
+}
+
+/** As in Kubernetes a mode is for a new volume, but nobody must take a live one for closed. */
+async function warnIfMoreOpen(setup: VolumeSetup, mode: number): Promise<void> {
+  const [found] = await rootOf(setup).run([stat()]);
+  const allowed = mode | (fsGroupOf(setup) === undefined ? 0 : 0o770);
+  if ((found.mode & 0o777 & ~allowed) === 0) return;
+  const message = `it stays ${(found.mode & 0o7777).toString(8)}, since mode ${mode.toString(8)} is given only to a new emptyDir`;
+  setup.notify({ type: 'Warning', reason: 'ModeNotApplied', message });
+}
+
+export const emptyDir: VolumeKind<EmptyDirSource> = {
+  name: 'kubernetes.io/empty-dir',
+  contents: 'disposable',
+
+  resolve({ emptyDir: source }, pod) {
+    if (source?.medium !== 'Memory') return source;
+    const sizeLimit = Math.min(source.sizeLimit ?? Infinity, memoryLimitOf(pod), MACHINE_MEMORY);
+    return { ...source, sizeLimit };
+  },
+
+  // A new sizeLimit or mode must not cost the pod its files.
+  identity: ({ medium }) => medium,
+
+  async setUp(source, setup) {
+    const { path } = setup.place;
+    const isInMemory = source.medium === 'Memory';
+    // Someone else's mount, which a pod with Bidirectional propagation can make on purpose.
+    setup.isCovered = !isInMemory && setup.top.isMountPoint;
+    if (setup.isCovered) return { path };
+    const wasThere = await (isInMemory ? setUpInMemory : setUpOnDisk)(setup, source);
+    if (setup.isCovered) return { path };
+    await applyFsGroupOnce(setup, wasThere);
+    if (wasThere && source.mode !== undefined) await warnIfMoreOpen(setup, source.mode);
+    return { path };
+  },
+};

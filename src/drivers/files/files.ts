@@ -1,0 +1,44 @@
+/** What the volumes that are made of an object's keys or a pod's fields have in common. */
+import type { DownwardApiItem, KeysProjection, Pod } from '../kubernetes/objects.js';
+import { writeFiles } from '../../core/volume/atomic-writer.js';
+import { dataOf, valueOf, type DataKind } from '../kubernetes/object-data.js';
+import type { VolumeFile } from '../../core/volume/payload.js';
+import type { Lookup, VolumeKind } from '../kind.js';
+import { fieldOf, resourceOf } from '../kubernetes/pod-fields.js';
+
+export function filesOfKeys(
+  lookup: Lookup,
+  kind: DataKind,
+  { name, optional, items }: KeysProjection,
+  defaultMode: number,
+): VolumeFile[] {
+  if (items.length === 0) {
+    const data = dataOf(lookup, kind, { name, optional });
+    return [...data].map(([path, content]) => ({ path, content, mode: defaultMode }));
+  }
+  return items.flatMap(({ key, path, mode = defaultMode }) => {
+    const content = valueOf(lookup, kind, { name, optional, key });
+    return content ? [{ path, content, mode }] : [];
+  });
+}
+
+export function filesOfFields(
+  pod: Pod,
+  items: readonly DownwardApiItem[],
+  defaultMode: number,
+): VolumeFile[] {
+  return items.flatMap(({ path, mode = defaultMode, fieldRef, resourceFieldRef }) => {
+    if (fieldRef) return [{ path, mode, content: fieldOf(pod, fieldRef) }];
+    return resourceFieldRef ? [{ path, mode, content: resourceOf(pod, resourceFieldRef) }] : [];
+  });
+}
+
+/** Every change is made in place, so that a running container's bind of the volume sees it. */
+export const writtenInPlace = {
+  isRegenerable: true,
+  identity: () => '',
+  async setUp(files, setup) {
+    await writeFiles(setup, files, { isClosed: true });
+    return { path: setup.place.path };
+  },
+} satisfies Partial<VolumeKind<readonly VolumeFile[]>>;

@@ -1,0 +1,11 @@
+import type { Pod } from './objects.js';
+import type { VolumeSource } from '../kind.js';
+
+/**
+ * The comma-separated entries of an annotation about a volume. A pod speaks only for its inline
+ * volumes: a PersistentVolume is the administrator's.
+ */
+export function annotationList(source: VolumeSource, pod: Pod, key: string): string[] {
+  const value = (source.persistentVolume ?? pod).metadata.annotations[key];
+  return value?.split(',').map((entry) => entry.trim()) ?? [];
+}

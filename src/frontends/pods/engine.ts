@@ -1,0 +1,266 @@
+import { mounterFor } from '../../mount/mounter.js';
+import { MountNamespace } from '../../mount/namespace.js';
+import { mapSliced, type Sliced } from '../../base/slices.js';
+import { builtInKinds } from '../../drivers/index.js';
+import type { Consumers } from '../../core/reconciler/consumers.js';
+import type { ConsumerRef } from '../../core/reconciler/ports.js';
+import {
+  objectKey,
+  refOf,
+  type KubeObject,
+  type ObjectRef,
+} from '../../drivers/kubernetes/objects.js';
+import type { Root } from '../../store/root.js';
+import { ChangeQueue } from './desired/change-queue.js';
+import { Claims } from './claims/claims.js';
+import { kernelHasRecursiveReadOnly } from './container-mounts.js';
+import { Core, type CoreOptions } from '../../core/core.js';
+import { DesiredState } from './desired/desired-state.js';
+import { Events, type VolumeEvent } from './events.js';
+import { keptBy, type Keep } from './keep.js';
+import type { Admit } from '../../core/operations.js';
+import { checkManagerOptions, type VolumeManagerOptions } from './options.js';
+import { Kinds } from './plugins/kinds.js';
+import { PodTracker } from './pod-tracker.js';
+import type { PodWork } from './desired/pod-work.js';
+import type { Work } from '../../core/set-up.js';
+import { deviceStatusOf, podStatusOf, type PodStatus, type Status } from './status.js';
+import { closedError } from './waiters.js';
+
+/** A promise, while a large input is still being validated. */
+type Validated<Item> = readonly Item[] | Promise<readonly Item[]>;
+
+export interface EngineHooks extends Pick<CoreOptions, 'around'> {
+  /** The engine takes it over, and releases it. */
+  namespace?: MountNamespace | undefined;
+  admit?: Admit<Work> | undefined;
+  /** Unlike a later subscriber, it hears the events of the opening too. */
+  onEvent?: ((event: VolumeEvent) => void) | undefined;
+}
+
+interface Parts {
+  core: Core;
+  kinds: Kinds;
+  claims: Claims;
+  events: Events;
+  hasRecursiveReadOnly: boolean;
+}
+
+/** The front end for pods, on a core of its own. It takes validated objects. */
+export class Engine {
+  readonly core: Core;
+  readonly events: Events;
+  readonly consumers: Consumers<PodWork>;
+  readonly desired: DesiredState;
+  readonly changes: ChangeQueue;
+  readonly pods: PodTracker;
+  readonly #claims: Claims;
+  readonly #hasRecursiveReadOnly: boolean;
+  readonly #announcedReady = new Set<string>();
+  readonly #closed = new AbortController();
+  #closing: Promise<void> | undefined;
+
+  static async open(options: VolumeManagerOptions, hooks: EngineHooks = {}): Promise<Engine> {
+    checkManagerOptions(options);
+    let engine: Engine | undefined;
+    const events = new Events(options.logger);
+    if (hooks.onEvent) events.subscribe(hooks.onEvent);
+    const namespace = hooks.namespace ?? MountNamespace.acquire(options.mountNamespace);
+    const kinds = new Kinds(builtInKinds(options), options.plugins ?? [], {
+      // A plugin must not be able to close the manager's namespace.
+      mounter: { ...mounterFor(namespace), close: () => undefined },
+      podOf: (uid) => engine?.desired.podWithUid(uid),
+    });
+    const core = await Core.open({
+      ...options,
+      namespace,
+      drivers: kinds.all,
+      around: hooks.around,
+      onEvent: (event) => events.emit(event),
+    });
+    try {
+      const { place } = core.root;
+      const claims = await Claims.open(place, () => engine?.consumers.isComplete ?? false);
+      const hasRecursiveReadOnly = await kernelHasRecursiveReadOnly(place);
+      engine = new Engine({ core, kinds, claims, events, hasRecursiveReadOnly }, hooks.admit);
+      await core.recover('pods', engine.consumers, (found) => claims.recover(found));
+      return engine;
+    } catch (error) {
+      await (engine ?? core).close();
+      throw error;
+    }
+  }
+
+  private constructor(parts: Parts, admit: Admit<Work> | undefined) {
+    const { core, kinds, claims, events } = parts;
+    this.core = core;
+    this.events = events;
+    this.#claims = claims;
+    this.#hasRecursiveReadOnly = parts.hasRecursiveReadOnly;
+    const consumers = (this.consumers = core.serve<PodWork>({
+      name: 'pods',
+      async admit(work, context) {
+        await admit?.(work, context);
+        // Data may land on a volume only once no restart can give its claim another.
+        if (work.source.persistentVolume) await claims.flush(work.source.persistentVolume);
+      },
+      onEvent: ({ consumer: pod, ...facts }) => events.emit({ ...facts, pod }),
+      onChange: (pod) => this.#onChange(pod),
+      onRemoved: (pod) => this.#onRemoved(pod),
+    }));
+    this.changes = new ChangeQueue(() => core.reconciler.pause(), this.#closed.signal);
+    this.desired = new DesiredState({
+      kinds,
+      claims,
+      consumers,
+      emit: (event) => events.emit(event),
+    });
+    this.pods = new PodTracker(core.reconciler, consumers, this.desired, this.changes);
+  }
+
+  get root(): Root {
+    return this.core.root;
+  }
+
+  /** Applies and deletes as one change. Resolves once the deletions would survive a crash. */
+  async change(applied: Validated<KubeObject>, deleted: Validated<ObjectRef> = []): Promise<void> {
+    const both =
+      applied instanceof Promise || deleted instanceof Promise
+        ? Promise.all([applied, deleted])
+        : ([applied, deleted] as const);
+    await Promise.all(await this.changes.make(both, (input) => this.#change(...input)));
+  }
+
+  /** Declares that desired state is complete, so that pods and devices outside it are orphans. */
+  async removeOrphans(): Promise<void> {
+    await Promise.all(await this.changes.make(new Set<string>(), (kept) => this.#complete(kept)));
+  }
+
+  async replaceAll(objects: Validated<KubeObject>, keep?: Keep): Promise<void> {
+    await Promise.all(await this.changes.make(objects, (all) => this.#replaceAll(all, keep)));
+  }
+
+  /** Until desired state is complete, the pods that are here keep what a missing object gave them. */
+  doubtAbsences(): Promise<void> {
+    return this.changes.make(undefined, () => this.desired.doubtAbsences(this.consumers.uids));
+  }
+
+  statusOf(uid: string): PodStatus | undefined {
+    const state = this.consumers.stateOf(uid);
+    return (
+      state && podStatusOf(state, this.root.place.path, this.desired, this.#hasRecursiveReadOnly)
+    );
+  }
+
+  status(): Status {
+    return {
+      pods: this.consumers.uids.flatMap((uid) => this.statusOf(uid) ?? []),
+      devices: this.core.reconciler.devices().map(deviceStatusOf),
+    };
+  }
+
+  checkOpen(): void {
+    if (this.#closing) throw closedError();
+  }
+
+  /** Stops work and lets go of the root. It unmounts nothing. */
+  close(): Promise<void> {
+    return (this.#closing ??= this.#close());
+  }
+
+  #close(): Promise<void> {
+    this.#closed.abort(closedError());
+    this.pods.failAll(closedError());
+    return this.core.close(this.#claims.idle());
+  }
+
+  /** These three give the deletions to wait for, or throw having changed nothing. */
+  *#change(applied: readonly KubeObject[], deleted: readonly ObjectRef[]): Sliced<Promise<void>[]> {
+    const unclaimed = yield* mapSliced(deleted, (ref) =>
+      ref.kind === 'Pod' && !this.desired.objects.has(objectKey(ref))
+        ? this.pods.uidsOf(ref)
+        : undefined,
+    );
+    const deletions = yield* this.desired.change(applied, yield* mapSliced(deleted, objectKey));
+    return deletions.concat(yield* this.#removeUnwanted(unclaimed.flat()));
+  }
+
+  *#replaceAll(objects: readonly KubeObject[], keep: Keep | undefined): Sliced<Promise<void>[]> {
+    const isKept = keptBy(keep, this.pods, (uid) => this.statusOf(uid));
+    const givenKeys = new Set<string>();
+    const givenUids = new Set<string>();
+    for (const object of objects) {
+      givenKeys.add(objectKey(refOf(object)));
+      if (object.kind === 'Pod') givenUids.add(object.metadata.uid);
+      yield;
+    }
+    // `keep` is the caller's code and may throw, so it runs before anything changes.
+    const kept = new Set(
+      yield* mapSliced(this.consumers.uids, (uid) =>
+        !givenUids.has(uid) && isKept(uid) ? uid : undefined,
+      ),
+    );
+    const removedKeys = yield* mapSliced(this.desired.objects, ([key, each]) =>
+      givenKeys.has(key) || (each.kind === 'Pod' && kept.has(each.metadata.uid)) ? undefined : key,
+    );
+    const deletions = yield* this.desired.change(objects, removedKeys);
+    return deletions.concat(yield* this.#complete(kept));
+  }
+
+  *#complete(kept: ReadonlySet<string>): Sliced<Promise<void>[]> {
+    const deletions = yield* this.#removeUnwanted(
+      this.consumers.uids.filter((uid) => !kept.has(uid)),
+    );
+    if (!this.consumers.isComplete) {
+      this.consumers.markComplete();
+      yield* this.desired.refresh(this.#claims.onComplete());
+      yield* this.desired.doubtAbsences([]);
+    }
+    return deletions;
+  }
+
+  #removeUnwanted(uids: readonly string[]): Sliced<Promise<void>[]> {
+    return mapSliced(uids, (uid) =>
+      this.desired.podWithUid(uid) ? undefined : this.consumers.remove(uid),
+    );
+  }
+
+  #onChange(pod?: ConsumerRef): void {
+    if (pod && !this.#announcedReady.has(pod.uid) && this.consumers.phaseOf(pod.uid) === 'ready') {
+      this.#announcedReady.add(pod.uid);
+      const message = 'all of its volumes are ready';
+      this.events.emit({ type: 'Normal', reason: 'PodReady', message, pod });
+    }
+    if (pod) this.#letGoOfClaims(pod);
+    this.pods.onChange(pod);
+  }
+
+  /** A claim that the pod no longer wants is free once its volume has gone, or if it never came. */
+  #letGoOfClaims({ uid }: ConsumerRef): void {
+    if (!this.#claims.isLeavingVolume(uid)) return;
+    this.#tellClaims(() => {
+      const volumes = this.consumers.stateOf(uid)?.volumes ?? [];
+      const present = volumes.flatMap(({ location }) => location ?? []);
+      return this.#claims.onVolumesChanged(uid, present);
+    });
+  }
+
+  #onRemoved(pod: ConsumerRef): void {
+    const { uid } = pod;
+    const message = 'nothing of the pod is left';
+    this.events.emit({ type: 'Normal', reason: 'PodRemoved', message, pod });
+    this.#announcedReady.delete(uid);
+    this.pods.onRemoved(uid);
+    this.#tellClaims(() => this.#claims.onPodRemoved(uid, this.desired.podWithUid(uid)));
+  }
+
+  /** Later, since the reconciler is in the middle of a step. */
+  #tellClaims(tell: () => string[]): void {
+    queueMicrotask(() => {
+      const told = this.changes.make(undefined, () => this.desired.refresh(tell()));
+      told.catch((error: unknown) => {
+        if (!this.#closing) throw error;
+      });
+    });
+  }
+}

@@ -1,0 +1,151 @@
+// PersistentVolumes and their claims.
+import * as z from 'zod';
+import { splitOptions } from '../../../../mount/options.js';
+import {
+  anyText,
+  blankIsAbsent,
+  byteSize,
+  choice,
+  flag,
+  isMapping,
+  list,
+  mapping,
+  withOneSource,
+} from './fields.js';
+import {
+  absolutePath,
+  annotations,
+  attributes,
+  driverName,
+  fsType,
+  labels,
+  METADATA_OPTIONS,
+  namespace,
+  nonEmptyText,
+  objectName,
+} from './names.js';
+import type {
+  PersistentVolume,
+  PersistentVolumeClaim,
+} from '../../../../drivers/kubernetes/objects.js';
+import { awsElasticBlockStore, cinder, hostPath, LACKED_TYPES } from './volume-schema.js';
+
+// Kubernetes prefers these to the fields that replaced them.
+const CLASS_ANNOTATION = 'volume.beta.kubernetes.io/storage-class';
+export const OPTIONS_ANNOTATION = 'volume.beta.kubernetes.io/mount-options';
+
+const accessModes = list(
+  z.enum(['ReadWriteOnce', 'ReadOnlyMany', 'ReadWriteMany', 'ReadWriteOncePod']),
+).refine(
+  (modes) => !modes.includes('ReadWriteOncePod') || new Set(modes).size === 1,
+  "ReadWriteOncePod can't be combined with another mode",
+);
+const volumeMode = choice('Filesystem', 'Block');
+const storage = mapping({ storage: byteSize.default(0) }).prefault({});
+const namespacedName = { name: objectName, namespace };
+const TOP_LEVEL = { ignored: ['apiVersion', 'status'] };
+
+const csi = mapping(
+  {
+    driver: driverName,
+    volumeHandle: nonEmptyText,
+    readOnly: flag,
+    fsType,
+    volumeAttributes: attributes,
+  },
+  {
+    ignored: [
+      'controllerExpandSecretRef',
+      'controllerPublishSecretRef',
+      'nodeExpandSecretRef',
+      'nodePublishSecretRef',
+      'nodeStageSecretRef',
+    ],
+  },
+);
+
+const volumeSpec = withOneSource(
+  {
+    capacity: storage,
+    accessModes: accessModes.transform((modes): typeof modes =>
+      modes.length > 0 ? modes : ['ReadWriteOnce'],
+    ),
+    storageClassName: blankIsAbsent(objectName.default('')),
+    volumeAttributesClassName: anyText,
+    claimRef: mapping(namespacedName, { open: true }).optional(),
+    mountOptions: list(nonEmptyText),
+    volumeMode,
+  },
+  {
+    hostPath: hostPath.optional(),
+    local: mapping({ path: absolutePath, fsType }).optional(),
+    csi: csi.optional(),
+    awsElasticBlockStore: awsElasticBlockStore.optional(),
+    cinder: cinder.optional(),
+  },
+  {
+    lacked: LACKED_TYPES,
+    ignored: ['nodeAffinity', 'persistentVolumeReclaimPolicy'],
+  },
+);
+
+function mountOptionsOf({ metadata, spec }: PersistentVolume): readonly string[] {
+  const annotated = metadata.annotations[OPTIONS_ANNOTATION];
+  // The kubelet gives a CSI driver only the field.
+  if (annotated === undefined || spec.csi) return spec.mountOptions;
+  const options = splitOptions([annotated]).map((option) => option.trim());
+  // An annotation must not permit a write or a format that the field forbids.
+  if (splitOptions(spec.mountOptions).includes('ro')) options.push('ro');
+  return options.filter(Boolean);
+}
+
+export const persistentVolume: z.ZodType<PersistentVolume> = mapping(
+  {
+    kind: z.literal('PersistentVolume'),
+    metadata: mapping({ name: objectName, labels, annotations }, METADATA_OPTIONS),
+    spec: volumeSpec,
+  },
+  TOP_LEVEL,
+).transform((given): PersistentVolume => {
+  const { metadata, spec } = given;
+  const storageClassName = metadata.annotations[CLASS_ANNOTATION] ?? spec.storageClassName;
+  return { ...given, spec: { ...spec, storageClassName, mountOptions: mountOptionsOf(given) } };
+});
+
+const requirement = mapping({
+  key: nonEmptyText,
+  operator: z.enum(['In', 'NotIn', 'Exists', 'DoesNotExist']),
+  values: list(z.string()),
+}).refine(
+  ({ operator, values }) => operator.endsWith('In') === values.length > 0,
+  'In and NotIn need values, and the other operators take none',
+);
+
+const claimSpec = mapping(
+  {
+    accessModes,
+    resources: mapping({ requests: storage }, { ignored: ['limits', 'claims'] }).prefault({}),
+    storageClassName: z.string().optional(),
+    volumeAttributesClassName: anyText,
+    volumeName: blankIsAbsent(objectName.optional()),
+    volumeMode,
+    selector: mapping({ matchLabels: labels, matchExpressions: list(requirement) }).optional(),
+  },
+  { ignored: ['dataSource', 'dataSourceRef'] },
+);
+
+export const persistentVolumeClaim: z.ZodType<PersistentVolumeClaim> = mapping(
+  {
+    kind: z.literal('PersistentVolumeClaim'),
+    metadata: mapping(
+      { ...namespacedName, annotations: z.unknown().optional() },
+      { ...METADATA_OPTIONS, lenient: ['annotations'] },
+    ),
+    spec: claimSpec,
+  },
+  TOP_LEVEL,
+).transform(({ kind, metadata: { annotations: given, ...metadata }, spec }) => {
+  const annotated = isMapping(given) ? given[CLASS_ANNOTATION] : undefined;
+  if (typeof annotated !== 'string' && annotated !== null) return { kind, metadata, spec };
+  return { kind, metadata, spec: { ...spec, storageClassName: annotated ?? '' } };
+});

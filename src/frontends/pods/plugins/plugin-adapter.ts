@@ -1,0 +1,123 @@
+/** An embedder's plugin, as a kind of volume like any other. */
+import { checkPath } from '../../../mount/arguments.js';
+import type { Mounter } from '../../../mount/mounter.js';
+import { below, isWithin } from '../../../base/paths.js';
+import { Place } from '../../../mount/place.js';
+import * as steps from '../../../mount/steps.js';
+import { bindDevice } from '../../../drivers/disk/bind-device.js';
+import { diskOptionsOf, diskStaging, type DiskOptions } from '../../../drivers/disk/disk-stager.js';
+import type { VolumeKind } from '../../../drivers/kind.js';
+import type { Pod } from '../../../drivers/kubernetes/objects.js';
+import { failure, VolumeError } from '../../../base/volume-error.js';
+import { writeFiles } from '../../../core/volume/atomic-writer.js';
+import type { Staged } from '../../../core/driver.js';
+import { ensureBind, ensureTmpfs } from '../../../core/volume/ensure-mount.js';
+import {
+  askSource,
+  lookAtSource,
+  NOT_MOUNTED,
+  rootOf,
+  type VolumeSetup,
+} from '../../../core/volume/setup.js';
+import type { SetUpContext, SetUpResult, VolumePlugin } from './plugin.js';
+
+export interface PluginHost {
+  mounter: Mounter;
+  /** As it is now. A change to a pod alone is no reason to run its setups again. */
+  podOf(uid: string): Pod | undefined;
+}
+
+interface Adapted {
+  spec: unknown;
+  options: DiskOptions;
+}
+
+/** A plugin may mount and unmount by itself, which `setup.top` would not show. */
+async function lookAgain(setup: VolumeSetup): Promise<void> {
+  const { parent, name } = setup.place;
+  const [top] = await parent.run([steps.tolerating(steps.locate(name), 'ENOENT')]);
+  setup.top = top ?? NOT_MOUNTED;
+}
+
+async function makeDirectory(setup: VolumeSetup, path: string, mode = 0o755): Promise<void> {
+  const { namespace, path: own } = setup.place;
+  const volumes = [own, ...Object.values(setup.dependencies)];
+  const volume = volumes.find((each) => isWithin(checkPath(path, 'path'), each));
+  if (volume === undefined || path.split('/').includes('..')) {
+    throw failure('InvalidPlugin', `${path} is not in the volume, nor in one that it depends on`);
+  }
+  if (!Number.isInteger(mode) || mode < 0 || mode > 0o7777) {
+    throw failure('InvalidPlugin', `the mode of ${path} must be from 0 to 07777`);
+  }
+  const top = volume === own ? rootOf(setup).isolatedIfFuse() : Place.at(namespace, volume);
+  const make = [steps.enter(below(volume, path), { create: mode }), steps.list('', 1)];
+  await askSource(setup, { namespace, path }, (options) => top.run(make, options));
+}
+
+function contextOf(host: PluginHost, setup: VolumeSetup, staged: Staged | undefined): SetUpContext {
+  const { place, consumerUid, readOnly, dependencies, signal } = setup;
+  const pod = host.podOf(consumerUid);
+  if (!pod) throw new VolumeError('PodDeleted', 'the pod is no longer wanted');
+  const helper =
+    <Parameters extends unknown[]>(action: (...parameters: Parameters) => Promise<void>) =>
+    async (...parameters: Parameters): Promise<void> => {
+      await lookAgain(setup);
+      await action(...parameters);
+    };
+  return {
+    path: place.path,
+    pod,
+    podUid: consumerUid,
+    volumeName: setup.label,
+    readOnly,
+    dependencies,
+    mounter: host.mounter,
+    signal,
+    mountTmpfs: helper((options) => ensureTmpfs(setup, options)),
+    bind: helper(async (from) => {
+      const source = Place.at(place.namespace, checkPath(from, 'source'));
+      // So that a wait names the path, and a missing source unmounts nothing.
+      await lookAtSource(setup, source, [steps.stat()]);
+      await ensureBind(setup, source);
+    }),
+    bindDevice: helper(() => bindDevice(setup, staged)),
+    writeFiles: helper((files) => writeFiles(setup, files)),
+    makeDirectory: helper((path, options) => makeDirectory(setup, path, options?.mode)),
+  };
+}
+
+export function adapt(plugin: VolumePlugin, host: PluginHost): VolumeKind {
+  const { name, contents } = plugin;
+  const { mounter } = host;
+  const kind: VolumeKind<Adapted> = {
+    name,
+    contents,
+    resolve(source, pod, lookup) {
+      const spec = plugin.resolve(source, pod, lookup);
+      return spec === undefined ? undefined : { spec, options: diskOptionsOf(source, pod) };
+    },
+    identity: ({ spec }) => plugin.identity?.(spec),
+    dependsOn: ({ spec }) => plugin.dependsOn?.(spec) ?? [],
+    ...(plugin.device && {
+      staging: diskStaging<Adapted>(async ({ spec }) => {
+        const device = await plugin.device?.(spec, { mounter });
+        return device && { id: device.id, fsType: device.fsType, find: () => device.find() };
+      }),
+    }),
+    async setUp({ spec }, setup, staged) {
+      const context = contextOf(host, setup, staged);
+      const result: Partial<SetUpResult> | undefined = await plugin.setUp(spec, context);
+      const path = result?.path ?? context.path;
+      if (typeof path !== 'string' || !path.startsWith('/')) {
+        throw failure('InvalidPlugin', `the plugin ${name} gave a path that is not absolute`);
+      }
+      await lookAgain(setup);
+      return { path, refreshInMs: result?.refreshInMs };
+    },
+    ...(plugin.tearDown && {
+      release: async ({ path, consumerUid: podUid, signal }) =>
+        plugin.tearDown?.({ path, podUid, mounter, signal }),
+    }),
+  };
+  return kind;
+}

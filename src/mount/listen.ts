@@ -1,0 +1,49 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { addon, type Handle, type ThreadPool } from './native/addon.js';
+import { createPool, dispatch, dispatchSync } from './native/dispatch.js';
+import { step } from './native/step.js';
+
+// Apart from the working threads, so that a long wait never counts as a stuck call.
+let waitingPool: ThreadPool | undefined;
+
+const RETRY_MS = 1000;
+
+/**
+ * Calls `onReadable` each time the descriptor is readable (or, with `priority`, raises POLLPRI), and
+ * waits for it before listening again. After a failure it calls it again by itself, since the news
+ * may have been used up. It doesn't keep the process up. Returns the function that stops it.
+ */
+export function listenTo(
+  source: { handle: Handle; priority: boolean },
+  onReadable: () => Promise<void> | void,
+  onError: (error: unknown) => void,
+): () => void {
+  const pool = (waitingPool ??= createPool(null, 4096));
+  const [{ wire, trigger }] = dispatchSync(pool, [
+    step<{ wire: Handle; trigger: Handle }>('openTripwire'),
+  ]);
+  const awaitNews = step<boolean>('awaitNews', source.handle, source.priority, wire);
+  let isStopped = false;
+
+  const listen = async (): Promise<void> => {
+    for (let hasFailed = false; ;) {
+      try {
+        if (hasFailed) await sleep(RETRY_MS, undefined, { ref: false });
+        else await dispatch(pool, [awaitNews], { keepAlive: false });
+        if (!isStopped) await onReadable();
+        hasFailed = false;
+      } catch (error) {
+        if (!isStopped && !hasFailed) onError(error);
+        hasFailed = true;
+      }
+      if (isStopped) return;
+    }
+  };
+  void listen();
+
+  return () => {
+    isStopped = true;
+    addon.closeHandle(trigger);
+    addon.closeHandle(wire);
+  };
+}

@@ -1,0 +1,31 @@
+import * as z from 'zod';
+import type { RecordFormat } from './record.js';
+
+const volumeRecord = z.object({
+  name: z.string(),
+  plugin: z.string(),
+  directory: z.string(),
+  isRaw: z.boolean().optional(),
+  /** A hash of what the volume was made from. Null once it is being replaced or removed. */
+  identity: z.string().nullable(),
+  dependsOn: z.array(z.string()).readonly(),
+});
+
+const consumerRecord = z.object({
+  name: z.string(),
+  namespace: z.string(),
+  volumes: z.array(volumeRecord),
+});
+
+/** What can't be read from a pod's directory. Teardown does without it if it must. */
+export type ConsumerRecord = z.infer<typeof consumerRecord>;
+
+export const CONSUMER_RECORD_FORMAT: RecordFormat<ConsumerRecord> = {
+  version: 1,
+  remedy: 'Apply the pod as it was, which keeps its volumes and writes the record again',
+  parse(fields) {
+    const result = consumerRecord.safeParse(fields);
+    if (!result.success) throw new Error('its fields are not those of a pod record');
+    return result.data;
+  },
+};
