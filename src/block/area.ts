@@ -6,10 +6,9 @@ import { Place } from '../mount/place.js';
 import * as steps from '../mount/steps.js';
 import { isBlockBacked, type MountEntry } from '../mount/table/entry.js';
 import type { MountTable } from '../mount/table/mount-table.js';
-import { CONSUMER_DIRECTORIES, PLUGINS, VOLUME_DEVICES } from '../store/layout.js';
+import { CONSUMER_DIRECTORIES, PLUGINS, VOLUME_DEVICES, type DeviceRef } from '../store/layout.js';
 import { readRecord, writeRecord } from '../store/record.js';
 import * as records from './records.js';
-import type { DeviceName } from './request.js';
 import { describeDevice, isBlockDevice, isSameDevice, nodeNumber } from './sysfs.js';
 
 export const MOUNTS = 'mounts';
@@ -27,7 +26,7 @@ export interface Staging {
 }
 
 /** Its root, with checks that make any batch fail unless that device is still there. */
-export const rootOf = ({ place, mount, device }: Staging): Place =>
+export const stagedRoot = ({ place, mount, device }: Staging): Place =>
   place.mounted(mount.id).checking(expectDevice(device));
 
 /** The mount points below a directory, less those inside another. */
@@ -42,13 +41,13 @@ export function outermostTargets(table: MountTable, directory: string): string[]
 
 export class StagingArea {
   readonly root: Place;
-  readonly name: DeviceName;
+  readonly name: DeviceRef;
   readonly directory: Place;
   readonly rawDirectory: Place;
   readonly holdingFile: Place;
   readonly directoryMode: number;
 
-  constructor(root: Place, name: DeviceName, directoryMode: number) {
+  constructor(root: Place, name: DeviceRef, directoryMode: number) {
     this.root = root;
     this.directoryMode = directoryMode;
     this.name = { plugin: name.plugin, id: name.id };

@@ -4,7 +4,7 @@ import type { DeviceNumber } from '../mount/block-steps.js';
 import { ignoring } from '../base/errors.js';
 import type { Holder } from '../base/holder.js';
 import { describeHolders, findHoldersOfDevice } from '../mount/holders.js';
-import { identify } from '../mount/holders/holder.js';
+import { nameHolders } from '../mount/holders/holder.js';
 import { holdersOfDevice, holdersOfPath } from '../mount/holders/match.js';
 import { scanProcesses } from '../mount/holders/scan.js';
 import type { MountNamespace } from '../mount/namespace.js';
@@ -55,7 +55,7 @@ export async function openersOf(
     ...ofDevice.filter(({ how }) => how === 'open device' || how === 'loop device'),
     ...ofImage.filter(({ how }) => how === 'open file' || how === 'mapped file'),
   ];
-  return identify(
+  return nameHolders(
     namespace,
     openers.filter(({ pid }) => pid !== process.pid),
   );

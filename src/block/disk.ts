@@ -10,13 +10,13 @@ export class Disk {
   /** For steps on the open file. */
   readonly place: Place;
   readonly handle: Handle;
-  readonly status: steps.Status;
+  readonly status: steps.FileStatus;
 
   private constructor(
     namespace: MountNamespace,
     handle: Handle,
     path: string,
-    status: steps.Status,
+    status: steps.FileStatus,
   ) {
     this.place = Place.of(namespace, handle, path);
     this.handle = handle;

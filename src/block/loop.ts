@@ -29,7 +29,7 @@ function explainNoLoops(error: unknown): never {
 }
 
 /** The loop device is read-only unless `backing` is open for writing. */
-export async function attachLoop(backing: Disk, label: string): Promise<Disk> {
+export async function createLoop(backing: Disk, label: string): Promise<Disk> {
   const { namespace } = backing.place;
   for (let races = 0; ; races++) {
     const [number] = await namespace.run([block.freeLoopNumber]).catch(explainNoLoops);
@@ -118,6 +118,6 @@ export async function loopFor(image: Disk, claim: ImageClaim): Promise<Disk> {
     if (!(await backing.place.run([block.lockDisk]).catch(ignoring('EAGAIN')))) {
       throw imageInUse(image, 'another volume or a process that has locked it');
     }
-    return attachLoop(backing, claim.label);
+    return createLoop(backing, claim.label);
   });
 }

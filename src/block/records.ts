@@ -3,8 +3,8 @@ import { createHash } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import type { DeviceNumber } from '../mount/block-steps.js';
 import type { Place } from '../mount/place.js';
+import type { DeviceRef } from '../store/layout.js';
 import type { RecordFormat } from '../store/record.js';
-import type { DeviceName } from './request.js';
 
 export const digestOf = (...parts: string[]): string =>
   createHash('sha256').update(parts.join('\0')).digest('hex').slice(0, 32);
@@ -24,7 +24,7 @@ export interface HeldDevice extends DeviceNumber {
  * The kernel's devices that must be free before a volume is released, each before the one that it
  * is made from. After the unmount, nothing else says which they are.
  */
-export interface Holding extends DeviceName {
+export interface Holding extends DeviceRef {
   /** Device numbers mean nothing after a reboot. */
   boot: string;
   devices: HeldDevice[];
@@ -54,7 +54,7 @@ export const HOLDING_FORMAT: RecordFormat<Holding> = {
 };
 
 export const holdingsIn = (root: Place): Place => root.child('devices/held');
-export const holdingFile = (root: Place, { plugin, id }: DeviceName): Place =>
+export const holdingFile = (root: Place, { plugin, id }: DeviceRef): Place =>
   holdingsIn(root).child(fileName(plugin, id));
 
 let boot: string | undefined;

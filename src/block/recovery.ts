@@ -1,11 +1,10 @@
 import { below } from '../base/paths.js';
 import type { Place } from '../mount/place.js';
-import { PLUGINS, VOLUME_DEVICES } from '../store/layout.js';
+import { PLUGINS, VOLUME_DEVICES, type DeviceRef } from '../store/layout.js';
 import { DamagedRecordError, isTemporaryName, readRecord } from '../store/record.js';
 import { namesIn } from '../teardown/consumer-directory.js';
 import { MOUNTS, outermostTargets } from './area.js';
 import { HOLDING_FORMAT, holdingsIn, type Holding } from './records.js';
-import type { DeviceName } from './request.js';
 
 const STAGING_PATH = new RegExp(
   `^(.+?)/(?:${MOUNTS}/(?:.+/)?([^/]+)|${VOLUME_DEVICES}/([^/]+)/.+)$`,
@@ -30,10 +29,10 @@ async function readHoldings(root: Place): Promise<Holding[]> {
  * The devices that are staged, are not yet released, or have left a directory of one of `plugins`.
  * It enters no mount and opens no device.
  */
-export async function findDevices(root: Place, plugins: readonly string[]): Promise<DeviceName[]> {
+export async function findDevices(root: Place, plugins: readonly string[]): Promise<DeviceRef[]> {
   const top = root.child(PLUGINS);
   const targets = outermostTargets(await root.namespace.index.current(), top.path);
-  const found: DeviceName[] = await readHoldings(root);
+  const found: DeviceRef[] = await readHoldings(root);
   for (const target of targets) {
     const [, plugin, ofMount, ofNode] = STAGING_PATH.exec(below(top.path, target)) ?? [];
     const id = ofMount ?? ofNode;

@@ -6,11 +6,6 @@ import type { Notice } from '../base/volume-error.js';
 /** On a PersistentVolume, or on the pod for an inline volume. It lists device ids. */
 export const SKIP_ZERO_CHECK = 'mountwarden/skip-zero-check';
 
-export interface DeviceName {
-  plugin: string;
-  id: string;
-}
-
 export interface FoundDevice {
   /** A block device or an image file. */
   path: string;

@@ -4,7 +4,7 @@ import { remount } from '../mount/mount-by-path.js';
 import { unmountStep } from '../mount/mount-steps.js';
 import { parseOptions } from '../mount/options.js';
 import { failure, VolumeError } from '../base/volume-error.js';
-import { rootOf, type Staging, type StagingArea } from './area.js';
+import { stagedRoot, type Staging, type StagingArea } from './area.js';
 import { nameOf, refuseReadOnlyDevice, type Candidate } from './candidate.js';
 import { ensureFilesystem } from './format.js';
 import { recordUse } from './history.js';
@@ -55,7 +55,7 @@ async function makeWritable(candidate: Candidate, staging: Staging): Promise<voi
   if (staging.mount.type !== 'xfs' && (await readExt(candidate.disk))?.hasErrors) {
     throw refuse('its filesystem has errors, and fsck has to wait until no pod uses it');
   }
-  await remount(rootOf(staging), parseOptions(['remount', 'rw'])).catch((error: unknown) => {
+  await remount(stagedRoot(staging), parseOptions(['remount', 'rw'])).catch((error: unknown) => {
     throw hasCode(error, 'EROFS', 'EINVAL') ? refuse(messageOf(error)) : error;
   });
 }
@@ -78,6 +78,6 @@ export async function stageFilesystem(
   if ([...options, ...superOptions].includes('ro')) {
     await makeWritable(candidate, staging);
   }
-  await growMounted(candidate, rootOf(staging));
+  await growMounted(candidate, stagedRoot(staging));
   return staging;
 }

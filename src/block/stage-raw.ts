@@ -8,7 +8,7 @@ import { READ_ONLY_NODE, WRITABLE_NODE, type Staging, type StagingArea } from '.
 import { refuseReadOnlyDevice, type Candidate } from './candidate.js';
 import type { Disk } from './disk.js';
 import { recordUse } from './history.js';
-import { attachLoop } from './loop.js';
+import { createLoop } from './loop.js';
 import { isSameDevice } from './sysfs.js';
 
 /** A node can be bound only on a file. */
@@ -48,7 +48,7 @@ export async function stageRaw(
   const view = await area.stagingAt(area.rawDirectory.child(READ_ONLY_NODE));
   if (view) return view;
   const backing = await disk.reopen();
-  const loop = await backing.use(() => attachLoop(backing, area.loopLabel));
+  const loop = await backing.use(() => createLoop(backing, area.loopLabel));
   return loop.use(async () => {
     await area.hold(loop.number, { path: loop.path, isOurLoop: true });
     await loop.place.run([keepLoop]);

@@ -3,7 +3,8 @@ import { hasCode, ignoring } from '../base/errors.js';
 import type { Place } from '../mount/place.js';
 import { deviceOf } from '../mount/table/entry.js';
 import { failure, VolumeError, waiting } from '../base/volume-error.js';
-import { READ_ONLY_NODE, rootOf, StagingArea, type Staging } from './area.js';
+import type { DeviceRef } from '../store/layout.js';
+import { READ_ONLY_NODE, stagedRoot, StagingArea, type Staging } from './area.js';
 import { explainBusy, isUnclaimed, passesSoon } from './busy.js';
 import { nameOf, type Candidate } from './candidate.js';
 import { Disk } from './disk.js';
@@ -13,13 +14,7 @@ import { loopFor, loopStatusOf } from './loop.js';
 import type { HeldDevice } from './records.js';
 import { findDevices } from './recovery.js';
 import { unstage } from './release.js';
-import type {
-  BlockContext,
-  DeviceName,
-  DeviceRequest,
-  FoundDevice,
-  StagedDevice,
-} from './request.js';
+import type { BlockContext, DeviceRequest, FoundDevice, StagedDevice } from './request.js';
 import { stageFilesystem } from './stage-filesystem.js';
 import { stageRaw } from './stage-raw.js';
 import { describeDevice, isSameDevice } from './sysfs.js';
@@ -40,7 +35,7 @@ interface Attempt {
   held: HeldDevice[];
 }
 
-type Outcome = StagedDevice | { busy: DeviceNumber; subject: string } | { conflict: string };
+type StageResult = StagedDevice | { busy: DeviceNumber; subject: string } | { conflict: string };
 
 function refuseUnsupported({ isRaw, fsType }: DeviceRequest): void {
   if (isRaw || FILESYSTEMS.includes(fsType)) return;
@@ -92,9 +87,9 @@ export class BlockStager {
   /** The devices of an earlier run, and for each of their mounts in a pod, whose it is. */
   async recover(
     plugins: readonly string[],
-  ): Promise<{ staged: DeviceName[]; users: Map<string, DeviceName> }> {
+  ): Promise<{ staged: DeviceRef[]; users: Map<string, DeviceRef> }> {
     const devices = await findDevices(this.#root, plugins);
-    const users = new Map<string, DeviceName>();
+    const users = new Map<string, DeviceRef>();
     const survey = async (area: StagingArea): Promise<void> => {
       const held = await area.heldDevices().catch(() => []);
       for (const device of held) this.#owners.set(deviceOf(device), area);
@@ -108,7 +103,7 @@ export class BlockStager {
 
   /** Adopts what is staged if it is right, and replaces it if it is wrong and no pod has it. */
   async stage(
-    name: DeviceName,
+    name: DeviceRef,
     request: DeviceRequest,
     context: BlockContext & { readonly isRepair: boolean },
   ): Promise<StagedDevice> {
@@ -130,7 +125,7 @@ export class BlockStager {
   }
 
   /** Resolves once the device is safe to detach, or with false if we never had it. */
-  async unstage(name: DeviceName, context: BlockContext): Promise<boolean> {
+  async unstage(name: DeviceRef, context: BlockContext): Promise<boolean> {
     const area = this.#areaOf(name);
     const wasHeld = await unstage(area, context);
     for (const [device, owner] of this.#owners) {
@@ -139,7 +134,7 @@ export class BlockStager {
     return wasHeld;
   }
 
-  #areaOf(name: DeviceName): StagingArea {
+  #areaOf(name: DeviceRef): StagingArea {
     return new StagingArea(this.#root, name, this.#directoryMode);
   }
 
@@ -168,7 +163,7 @@ export class BlockStager {
     });
   }
 
-  async #stageDisk(attempt: Attempt, disk: Disk, image: Disk | undefined): Promise<Outcome> {
+  async #stageDisk(attempt: Attempt, disk: Disk, image: Disk | undefined): Promise<StageResult> {
     const { area, request, context, found, stagings } = attempt;
     await found.verify?.(disk.number);
     const conflict = conflictWith(attempt, disk);
@@ -201,7 +196,7 @@ export class BlockStager {
     const staging = request.isRaw
       ? await stageRaw(area, candidate, isOurLoop)
       : await stageFilesystem(area, candidate, current);
-    return { source: rootOf(staging), mountId: staging.mount.id, devicePath: disk.path };
+    return { source: stagedRoot(staging), mountId: staging.mount.id, devicePath: disk.path };
   }
 
   async #claim(area: StagingArea, disk: Disk): Promise<void> {

@@ -23,7 +23,7 @@ const numberText = ({ major, minor }: DeviceNumber): string => `${major}:${minor
 export const isSameDevice = (a: DeviceNumber, b: DeviceNumber): boolean =>
   deviceOf(a) === deviceOf(b);
 
-export const nodeNumber = (node: steps.Status): DeviceNumber => ({
+export const nodeNumber = (node: steps.FileStatus): DeviceNumber => ({
   major: node.deviceMajor,
   minor: node.deviceMinor,
 });
@@ -147,7 +147,8 @@ export async function listLoops(
   });
 }
 
-export const isBlockDevice = ({ mode }: steps.Status): boolean => (mode & 0o170000) === 0o060000;
+export const isBlockDevice = ({ mode }: steps.FileStatus): boolean =>
+  (mode & 0o170000) === 0o060000;
 
 /** The device that a path leads to, if it leads to one. */
 export async function deviceAt(

@@ -5,7 +5,7 @@
 import type { Place } from '../mount/place.js';
 import * as steps from '../mount/steps.js';
 import * as layout from '../store/layout.js';
-import { CSI_RECORD } from '../teardown/owner.js';
+import { CSI_RECORD } from '../teardown/attribution.js';
 import { siteOfConsumer } from '../teardown/consumer-directory.js';
 import { mapLimited } from '../base/collections.js';
 import type { Examiner } from './examiner.js';

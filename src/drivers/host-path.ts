@@ -18,7 +18,7 @@ const KINDS: Record<Exclude<HostPathType, ''>, readonly [number, string]> = {
   BlockDevice: [constants.S_IFBLK, 'a block device'],
 };
 
-async function statusOf(setup: VolumeSetup, path: string): Promise<steps.Status | undefined> {
+async function statusOf(setup: VolumeSetup, path: string): Promise<steps.FileStatus | undefined> {
   const found = lookAtSource(setup, Place.at(setup.place.namespace, path), [steps.stat()]);
   return (await found.catch(ignoring('ENOENT', 'ENOTDIR')))?.[0];
 }

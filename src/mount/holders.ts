@@ -1,6 +1,7 @@
 /** Who keeps a path, a mount or a disk in use. */
+import type { DeviceNumber } from './block-steps.js';
 import { hasCode, mountError } from '../base/errors.js';
-import { identify, type Finding, type HolderReport } from './holders/holder.js';
+import { nameHolders, type UnnamedHolder, type HolderReport } from './holders/holder.js';
 import * as match from './holders/match.js';
 import { SCAN_TIMEOUT_MS, scanNamespaces, scanProcesses, type Scan } from './holders/scan.js';
 import type { MountNamespace, WaitOptions } from './namespace.js';
@@ -14,9 +15,9 @@ export { describeHolders, type HolderReport } from './holders/holder.js';
 async function report(
   namespace: MountNamespace,
   scan: Scan,
-  found: Finding[],
+  found: UnnamedHolder[],
 ): Promise<HolderReport> {
-  return { holders: await identify(namespace, found), complete: scan.complete };
+  return { holders: await nameHolders(namespace, found), complete: scan.complete };
 }
 
 /** The holders of a directory or a file, and of the mounts at and below it. */
@@ -58,7 +59,7 @@ export async function findHoldersOfMounts(
 
 async function nodesOf(
   namespace: MountNamespace,
-  { major, minor }: match.Device,
+  { major, minor }: DeviceNumber,
 ): Promise<string[]> {
   try {
     const [, uevent, mapped] = await namespace.run([
@@ -78,7 +79,7 @@ async function nodesOf(
 /** The users of a block device: through a detached mount, in another namespace, or raw. */
 export async function findHoldersOfDevice(
   namespace: MountNamespace,
-  device: match.Device,
+  device: DeviceNumber,
   options?: WaitOptions,
 ): Promise<HolderReport> {
   const [scan, nodes] = await Promise.all([

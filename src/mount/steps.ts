@@ -18,7 +18,7 @@ export interface Location {
   isMountPoint: boolean;
 }
 
-export interface Status extends Location {
+export interface FileStatus extends Location {
   /** With the file type's bits. */
   mode: number;
   uid: number;
@@ -76,7 +76,7 @@ export const lock = (path: string): Step<Handle> => step('lock', path);
 
 // Asking. With no path, about here. The last name may be a mount, and its server is not asked.
 
-export const stat = (path = ''): Step<Status> => step('stat', path);
+export const stat = (path = ''): Step<FileStatus> => step('stat', path);
 export const locate = (path = ''): Step<Location> => step('locate', path);
 export const identify = (path = ''): Step<Identified> => step('identify', path);
 export const realPath: Step<string> = step('realPath');

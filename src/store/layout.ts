@@ -62,3 +62,9 @@ export function subPathTarget(directory: string, container: string, mountIndex: 
 /** The source that our own tmpfs for a volume has in the mount table. */
 export const tmpfsSourceOf = (uid: string, directory: string): string =>
   `mountwarden:${uid}:${directory}`;
+
+/** A staged device: the plugin that stages it, and its id among those of that plugin. */
+export interface DeviceRef {
+  plugin: string;
+  id: string;
+}

@@ -3,13 +3,13 @@ import { ignoring } from '../base/errors.js';
 import type { Place } from '../mount/place.js';
 import * as steps from '../mount/steps.js';
 import { DamagedRecordError, readRecord, writeRecord, type RecordFormat } from '../store/record.js';
-import { ownerOf, parseOwner, type Owner } from './owner.js';
+import { attributionOf, parseAttribution, type Attribution } from './attribution.js';
 
 const ORIGIN = 'origin.json';
 const FILES = 'files';
 
 /** Version 1 had no owner. */
-interface Origin extends Owner {
+interface Origin extends Attribution {
   from: string;
   time: string;
 }
@@ -18,7 +18,7 @@ const ORIGIN_FORMAT: RecordFormat<Origin> = {
   version: 2,
   parse({ from, time, ...owner }) {
     if (typeof from === 'string' && typeof time === 'string') {
-      return { from, time, ...parseOwner(owner) };
+      return { from, time, ...parseAttribution(owner) };
     }
     throw new Error('it lacks `from` or `time`');
   },
@@ -36,9 +36,9 @@ export const isQuarantineId = (name: string): boolean => /^\d{8}T\d{6}Z-[\da-f]{
 export async function moveToQuarantine(
   quarantine: Place,
   place: Place,
-  pod?: Owner['pod'],
+  pod?: Attribution['pod'],
 ): Promise<string> {
-  const owner = await ownerOf(quarantine.parent, place, pod);
+  const owner = await attributionOf(quarantine.parent, place, pod);
   const time = new Date().toISOString();
   const id = `${time.replace(/[-:]|\.\d+/g, '')}-${randomBytes(4).toString('hex')}`;
   const entry = quarantine.child(id);

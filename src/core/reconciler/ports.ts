@@ -1,7 +1,9 @@
 /** What the reconciler is told, and what it can have done. It knows no kind of volume by name. */
-import type { VolumeLocation } from '../../store/layout.js';
+import type { DeviceRef, VolumeLocation } from '../../store/layout.js';
 import type { Notice, VolumeError } from '../../base/volume-error.js';
 import type { ConsumerRecord } from '../../store/consumer-record.js';
+
+export type { DeviceRef };
 
 /** A volume that can be set up. `Work` is whatever the operations need to do that. */
 export interface ResolvedVolume<Work> {
@@ -31,11 +33,6 @@ export interface FoundConsumer {
   isDeleted: boolean;
   /** `device`: the staged device that the mount table shows the volume to be a bind of. */
   volumes: readonly (VolumeLocation & { device?: DeviceRef | undefined })[];
-}
-
-export interface DeviceRef {
-  plugin: string;
-  id: string;
 }
 
 export interface OperationContext {

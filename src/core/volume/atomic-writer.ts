@@ -8,7 +8,7 @@ import { ignoring } from '../../base/errors.js';
 import { join } from '../../base/paths.js';
 import type { Place } from '../../mount/place.js';
 import * as steps from '../../mount/steps.js';
-import { tolerating, type Status, type Step } from '../../mount/steps.js';
+import { tolerating, type FileStatus, type Step } from '../../mount/steps.js';
 import { tmpfsSourceOf } from '../../store/layout.js';
 import { ensureBare, ensureTmpfs, layersAt } from './ensure-mount.js';
 import { payloadOf, type Ownership, type Payload } from './payload.js';
@@ -68,7 +68,7 @@ async function writeFirst(root: Place, payload: Payload, mode: number): Promise<
   return results?.[0].length === 0;
 }
 
-const isOwnedAs = (status: Status, { mode, uid, gid }: Ownership): boolean =>
+const isOwnedAs = (status: FileStatus, { mode, uid, gid }: Ownership): boolean =>
   (status.mode & 0o7777) === mode && status.uid === uid && status.gid === gid;
 
 const UNREADABLE = [
@@ -109,13 +109,14 @@ async function holds(generation: Place, payload: Payload): Promise<boolean> {
   let at = 0;
   const others: string[] = [];
   for (const [path, names] of directories) {
-    if (!isOwnedAs(results[at++] as Status, payload.directory)) return false;
+    if (!isOwnedAs(results[at++] as FileStatus, payload.directory)) return false;
     for (const name of results[at++] as string[])
       if (!names.has(name)) others.push(join(path, name));
   }
   const hasFiles = files.every(
     ([, file]) =>
-      isOwnedAs(results[at++] as Status, file) && (results[at++] as Buffer).equals(file.content),
+      isOwnedAs(results[at++] as FileStatus, file) &&
+      (results[at++] as Buffer).equals(file.content),
   );
   return hasFiles && areBareDirectories(generation, others);
 }

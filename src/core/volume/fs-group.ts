@@ -2,7 +2,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { hasCode, ignoring } from '../../base/errors.js';
 import type { Place } from '../../mount/place.js';
-import { regroupTree, stat, type Status } from '../../mount/steps.js';
+import { regroupTree, stat, type FileStatus } from '../../mount/steps.js';
 import { VolumeError } from '../../base/volume-error.js';
 import { writeFsGroupRecord, type FsGroupRecord } from './fs-group-record.js';
 import { SourceQueue } from './source-queue.js';
@@ -20,9 +20,9 @@ export const fsGroupOf = ({ fsGroup, readOnly }: VolumeSetup): number | undefine
 
 const walkedRootOf = (setup: VolumeSetup): Place =>
   setup.top.isMountPoint ? rootOf(setup).isolatedIfFuse() : setup.place;
-const statusOf = async (setup: VolumeSetup): Promise<Status> =>
+const statusOf = async (setup: VolumeSetup): Promise<FileStatus> =>
   (await walkedRootOf(setup).run([stat()]))[0];
-const identityOf = ({ major, minor, inode }: Status): string => `${major}:${minor}:${inode}`;
+const identityOf = ({ major, minor, inode }: FileStatus): string => `${major}:${minor}:${inode}`;
 
 /** A walk keeps the mount busy, so one that is given up gets time to stop, unless it is stuck. */
 async function walk(setup: VolumeSetup, gid: number): Promise<void> {

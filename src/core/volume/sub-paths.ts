@@ -7,7 +7,7 @@ import { hasCode, ignoring } from '../../base/errors.js';
 import { below, isWithin } from '../../base/paths.js';
 import type { Place } from '../../mount/place.js';
 import * as steps from '../../mount/steps.js';
-import { tolerating, type Location, type Status } from '../../mount/steps.js';
+import { tolerating, type Location, type FileStatus } from '../../mount/steps.js';
 import { DIRECTORY_MODE, subPathDirectoryOf, subPathTarget } from '../../store/layout.js';
 import { VolumeError } from '../../base/volume-error.js';
 import { ensureBindAt } from './ensure-mount.js';
@@ -33,7 +33,8 @@ export interface BoundSubPath {
 const MAX_LINKS = 40;
 const FILE_TARGET_MODE = 0o640;
 
-const isDirectory = ({ mode }: Status): boolean => (mode & constants.S_IFMT) === constants.S_IFDIR;
+const isDirectory = ({ mode }: FileStatus): boolean =>
+  (mode & constants.S_IFMT) === constants.S_IFDIR;
 const namesOf = (path: string): string[] => path.split('/').filter((name) => !/^\.?$/.test(name));
 
 /** Names the mount and not the path, which a subPathExpr may have taken from a Secret. */
@@ -94,7 +95,7 @@ async function findSource(
   setup: VolumeSetup,
   volume: Place,
   subPath: SubPath,
-): Promise<[Place, Status] | undefined> {
+): Promise<[Place, FileStatus] | undefined> {
   let path = namesOf(subPath.path).join('/');
   let guarded = volume.isolatedIfFuse(path);
   try {
@@ -116,7 +117,11 @@ async function findSource(
 }
 
 /** Leaves a mount point of the source's kind, and gives what is on top of it. */
-async function prepareTarget(setup: VolumeSetup, target: Place, source: Status): Promise<Location> {
+async function prepareTarget(
+  setup: VolumeSetup,
+  target: Place,
+  source: FileStatus,
+): Promise<Location> {
   const make = isDirectory(source)
     ? steps.makeDirectory(target.name, { mode: DIRECTORY_MODE })
     : steps.writeFile(target.name, new Uint8Array(), { mode: FILE_TARGET_MODE });

@@ -4,7 +4,7 @@
  */
 import { readFileSync, readdirSync } from 'node:fs';
 import { findHoldersOfDevice } from '../../mount/holders.js';
-import type { Device } from '../../mount/holders/match.js';
+import type { DeviceNumber } from '../../mount/block-steps.js';
 import { scanNamespaces } from '../../mount/holders/scan.js';
 import { isWithin } from '../../base/paths.js';
 import { deviceOf, isBlockBacked } from '../../mount/table/entry.js';
@@ -13,7 +13,7 @@ import type { KubeletRoot } from '../kubelet-root.js';
 import { SCAN_TIMEOUT_MS } from '../survey/holders.js';
 import { isKubeletsCopy } from '../survey/workloads.js';
 
-interface Suspect extends Device {
+interface Suspect extends DeviceNumber {
   source: string;
   /** Where it was mounted, if that is known. */
   path: string | undefined;
@@ -21,7 +21,7 @@ interface Suspect extends Device {
 }
 
 /** The disks that have a live ext4 or xfs superblock, whether or not any mount shows it. */
-function liveFilesystems(): (Device & { source: string })[] {
+function liveFilesystems(): (DeviceNumber & { source: string })[] {
   const attempt = <Result>(read: () => Result[]): Result[] => {
     try {
       return read();

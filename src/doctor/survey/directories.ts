@@ -4,7 +4,7 @@ import { messageOf } from '../../base/errors.js';
 import type { Place } from '../../mount/place.js';
 import * as steps from '../../mount/steps.js';
 import * as layout from '../../store/layout.js';
-import { CSI_RECORD, parseCsiRecord } from '../../teardown/owner.js';
+import { CSI_RECORD, parseCsiRecord } from '../../teardown/attribution.js';
 import type { Contents } from '../../teardown/site.js';
 import { mapLimited } from '../../base/collections.js';
 
@@ -132,7 +132,7 @@ function askAboutPod(questions: Questions, pod: PodDirectory): void {
   });
 }
 
-const isDirectory = ({ mode }: steps.Status): boolean =>
+const isDirectory = ({ mode }: steps.FileStatus): boolean =>
   (mode & constants.S_IFMT) === constants.S_IFDIR;
 const blank = (uid: string, modifiedMs: number): PodDirectory => ({
   uid,

@@ -1,6 +1,6 @@
 /** One pass over /proc, to answer for any number of pods. */
 import type { Holder } from '../../base/holder.js';
-import { identify, type Finding } from '../../mount/holders/holder.js';
+import { nameHolders, type UnnamedHolder } from '../../mount/holders/holder.js';
 import { stackedOn } from '../../mount/holders/match.js';
 import { scanProcesses, type Reference, type Scan } from '../../mount/holders/scan.js';
 import type { MountNamespace } from '../../mount/namespace.js';
@@ -28,14 +28,14 @@ export const NO_HOLDERS: PodHolders = { ofMounts: new Map(), ofFiles: [], isCutS
 export const scanForHolders = (root: KubeletRoot, timeoutMs = SCAN_TIMEOUT_MS): Promise<Scan> =>
   scanProcesses(root.namespace, { timeoutMs });
 
-const toFinding = ({ pid, how, path }: Reference): Finding => ({ pid, how, path });
+const toHolder = ({ pid, how, path }: Reference): UnnamedHolder => ({ pid, how, path });
 
 /** Leaves out our own probes. One that a server never answers can't be killed, and outlives its run. */
 export async function identifyOthers(
   namespace: MountNamespace,
-  found: Finding[],
+  found: UnnamedHolder[],
 ): Promise<Holder[]> {
-  return (await identify(namespace, found)).filter(({ command }) => command !== PROBE_COMMAND);
+  return (await nameHolders(namespace, found)).filter(({ command }) => command !== PROBE_COMMAND);
 }
 
 /** The part of a path from the pod's uid on, which is the same however the root is spelled. */
@@ -43,12 +43,12 @@ const fromPods = (path: string): string => path.slice(path.indexOf('/pods/'));
 
 export function holdersFrom(root: KubeletRoot, scan: Scan, host: MountEntry | undefined) {
   const referencesTo = ({ id }: MountEntry): Reference[] => scan.referencesByMount.get(id) ?? [];
-  const uidOf = ({ path }: Finding): string | undefined => uidOfPath(root, path ?? '');
+  const uidOf = ({ path }: UnnamedHolder): string | undefined => uidOfPath(root, path ?? '');
   const stacked = groupBy(
     stackedOn(scan, (path) => isWithin(path, root.pods.path)),
     uidOf,
   );
-  const onHost = groupBy((host ? referencesTo(host) : []).map(toFinding), uidOf);
+  const onHost = groupBy((host ? referencesTo(host) : []).map(toHolder), uidOf);
   // An unmount fails as well if a copy that it would propagate to is in use.
   const copies = groupBy(
     scan.views.flatMap(({ table }) => table.entries),
@@ -66,7 +66,7 @@ export function holdersFrom(root: KubeletRoot, scan: Scan, host: MountEntry | un
       const alike = copies
         .get(fromPods(mount.target))
         ?.filter((copy) => deviceOf(copy) === deviceOf(mount));
-      const found = [mount, ...(alike ?? [])].flatMap(referencesTo).map(toFinding);
+      const found = [mount, ...(alike ?? [])].flatMap(referencesTo).map(toHolder);
       const holders = await identifyOthers(root.namespace, [
         ...found,
         ...(byMount.get(mount) ?? []),

@@ -4,7 +4,7 @@ import { constants } from 'node:fs';
 import { ignoring } from '../../base/errors.js';
 import { isWithin } from '../../base/paths.js';
 import { Place } from '../../mount/place.js';
-import { expectMount, realPath, stat, type Status } from '../../mount/steps.js';
+import { expectMount, realPath, stat, type FileStatus } from '../../mount/steps.js';
 import { PLUGINS } from '../../store/layout.js';
 import { failure, waiting } from '../../base/volume-error.js';
 import { readRecord, writeRecord, type RecordFormat } from '../../store/record.js';
@@ -42,7 +42,7 @@ async function refuseIfDiskAbsent(setup: VolumeSetup, path: string, isMountPoint
 interface LocalPath {
   /** With no symlink in it. */
   resolved: string;
-  status: Status;
+  status: FileStatus;
   /** A block device or an image file. */
   isDisk: boolean;
 }

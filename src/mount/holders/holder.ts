@@ -9,7 +9,7 @@ export interface HolderReport {
 }
 
 /** A holder whose process is yet to be looked up. */
-export type Finding = Omit<Holder, 'command'> & { command?: string };
+export type UnnamedHolder = Omit<Holder, 'command'> & { command?: string };
 
 // systemd's slices spell a uid with underscores. A static pod's is a hash with no separator.
 const POD = /[/-]pod([\da-f]{8}(?:[-_]?[\da-f]{4}){3}[-_]?[\da-f]{12})(?=\.slice|[/:]|$)/gm;
@@ -23,11 +23,14 @@ export function workloadOf(cgroups: string): Pick<Holder, 'podUid' | 'containerI
 }
 
 /** One holder for each process and way of holding. A process that has ended is left out. */
-export async function identify(namespace: MountNamespace, findings: Finding[]): Promise<Holder[]> {
-  const distinct = new Map<string, Finding>();
-  for (const finding of findings.toSorted((a, b) => a.pid - b.pid)) {
-    const key = `${finding.pid} ${finding.how} ${finding.command}`;
-    if (!distinct.has(key)) distinct.set(key, finding);
+export async function nameHolders(
+  namespace: MountNamespace,
+  holders: UnnamedHolder[],
+): Promise<Holder[]> {
+  const distinct = new Map<string, UnnamedHolder>();
+  for (const holder of holders.toSorted((a, b) => a.pid - b.pid)) {
+    const key = `${holder.pid} ${holder.how} ${holder.command}`;
+    if (!distinct.has(key)) distinct.set(key, holder);
   }
   if (distinct.size === 0) return [];
   const chosen = [...distinct.values()];

@@ -1,30 +1,30 @@
 /** Questions put to a scan. Pure. */
+import type { DeviceNumber } from '../block-steps.js';
 import { isWithin } from '../../base/paths.js';
 import { deviceOf, pathInFilesystem, peerGroupOf, type MountEntry } from '../table/entry.js';
 import type { MountTable } from '../table/mount-table.js';
-import type { Finding } from './holder.js';
+import type { UnnamedHolder } from './holder.js';
 import { mountsAround, type Reference, type Scan } from './scan.js';
 
-export interface Device {
-  major: number;
-  minor: number;
-}
-
 /** A directory, by its path within a filesystem. */
-export interface Directory extends Device {
+export interface Directory extends DeviceNumber {
   root: string;
 }
 
-const toFinding = ({ pid, how, path }: Reference): Finding => ({ pid, how, ...(path && { path }) });
+const toHolder = ({ pid, how, path }: Reference): UnnamedHolder => ({
+  pid,
+  how,
+  ...(path && { path }),
+});
 
-function findings(references: readonly Reference[]): Finding[] {
+function holdersAmong(references: readonly Reference[]): UnnamedHolder[] {
   // A program is mapped too, which says nothing more.
   const programs = new Set(
     references.filter(({ how }) => how === 'executable').map(({ pid, path }) => `${pid}${path}`),
   );
   return references
     .filter(({ pid, how, path }) => how !== 'mapped file' || !programs.has(`${pid}${path}`))
-    .map(toFinding);
+    .map(toHolder);
 }
 
 const referencesTo = (scan: Scan, mount: MountEntry): Reference[] =>
@@ -39,7 +39,7 @@ export function bindsOf(scan: Scan, directory: Directory) {
   );
 }
 
-export const inNamespace = (pid: number, mount: MountEntry): Finding => ({
+export const inNamespace = (pid: number, mount: MountEntry): UnnamedHolder => ({
   pid,
   how: 'mount namespace',
   path: mount.target,
@@ -68,8 +68,8 @@ function layersOf(overlay: MountEntry): string[] {
 }
 
 /** Overlays and loop devices hold files with no process. The kernel gives only their paths. */
-export function stackedOn(scan: Scan, isHeld: (path: string) => boolean): Finding[] {
-  const overlays = new Map<number, Finding>();
+export function stackedOn(scan: Scan, isHeld: (path: string) => boolean): UnnamedHolder[] {
+  const overlays = new Map<number, UnnamedHolder>();
   // Our table comes first, so an overlay goes by the name that it has there.
   for (const mount of scan.views.flatMap(({ table }) => table.entries)) {
     if (mount.type !== 'overlay' || overlays.has(deviceOf(mount))) continue;
@@ -80,7 +80,7 @@ export function stackedOn(scan: Scan, isHeld: (path: string) => boolean): Findin
   }
   const loops = scan.loopDevices
     .filter(({ path }) => isHeld(path))
-    .map(({ name, path }): Finding => ({
+    .map(({ name, path }): UnnamedHolder => ({
       pid: 0,
       command: `/dev/${name}`,
       how: 'loop device',
@@ -89,10 +89,10 @@ export function stackedOn(scan: Scan, isHeld: (path: string) => boolean): Findin
   return [...overlays.values(), ...loops];
 }
 
-export function holdersOfMounts(scan: Scan, mounts: readonly MountEntry[]): Finding[] {
+export function holdersOfMounts(scan: Scan, mounts: readonly MountEntry[]): UnnamedHolder[] {
   const ids = new Set(mounts.map(({ id }) => id));
   const references = mounts.flatMap((mount) => referencesTo(scan, mount));
-  const copies: Finding[] = [];
+  const copies: UnnamedHolder[] = [];
   const seen = new Set<MountEntry>();
   for (const original of mounts) {
     for (const { view, mount } of bindsOf(scan, original)) {
@@ -105,11 +105,11 @@ export function holdersOfMounts(scan: Scan, mounts: readonly MountEntry[]): Find
   }
   const isHeld = (path: string): boolean =>
     mountsAround(scan.table, path).some(({ id }) => ids.has(id));
-  return [...findings(references), ...copies, ...stackedOn(scan, isHeld)];
+  return [...holdersAmong(references), ...copies, ...stackedOn(scan, isHeld)];
 }
 
 /** Whoever uses a directory or file that is no mount point, by whatever mount they reach it. */
-function holdersOfDirectory(scan: Scan, host: MountEntry, path: string): Finding[] {
+function holdersOfDirectory(scan: Scan, host: MountEntry, path: string): UnnamedHolder[] {
   const directory = { ...host, root: pathInFilesystem(host, path) };
   const references = scan.views
     .flatMap(({ table }) => table.ofDevice(host))
@@ -122,14 +122,18 @@ function holdersOfDirectory(scan: Scan, host: MountEntry, path: string): Finding
     );
   const binds = bindsOf(scan, directory).filter(({ view }) => !view.isOurs);
   return [
-    ...findings(references),
+    ...holdersAmong(references),
     ...binds.map(({ view, mount }) => inNamespace(view.pid, mount)),
     ...stackedOn(scan, (held) => isWithin(held, path)),
   ];
 }
 
 /** `mountId` is that of the mount that `path` is on, where it is known. */
-export function holdersOfPath(scan: Scan, path: string, mountId: number | undefined): Finding[] {
+export function holdersOfPath(
+  scan: Scan,
+  path: string,
+  mountId: number | undefined,
+): UnnamedHolder[] {
   const host = scan.table.byId(mountId ?? -1) ?? mountsAround(scan.table, path).at(-1);
   return [
     ...holdersOfMounts(scan, scan.table.under(path)),
@@ -146,15 +150,15 @@ const INTERNAL = /^\/(?:memfd:|dmabuf:|SYSV|secretmem|anon_hugepage|\[|dev\/)/;
  */
 export function holdersOfDevice(
   scan: Scan,
-  device: Device,
+  device: DeviceNumber,
   { nodes, departed }: { nodes: readonly string[]; departed: ReadonlyMap<number, MountEntry> },
-): Finding[] {
+): UnnamedHolder[] {
   // btrfs reports a number of its own, and the device only as the source.
   const isOfDevice = (mount: MountEntry): boolean =>
     deviceOf(mount) === deviceOf(device) || (mount.major === 0 && nodes.includes(mount.source));
   const former = [...departed.values()].filter(isOfDevice);
   const numbers = new Set([device, ...former].map(deviceOf));
-  const found = findings(
+  const found = holdersAmong(
     scan.strays.filter(
       (stray) => numbers.has(stray.device ?? -1) || former.some(({ id }) => id === stray.mountId),
     ),
@@ -162,11 +166,11 @@ export function holdersOfDevice(
   for (const { pid, table, isOurs } of scan.views) {
     for (const mount of table.entries) {
       if (!isOfDevice(mount)) continue;
-      for (const finding of findings(referencesTo(scan, mount))) found.push(finding);
+      for (const holder of holdersAmong(referencesTo(scan, mount))) found.push(holder);
       if (!isOurs) found.push(inNamespace(pid, mount));
     }
   }
-  found.push(...findings(scan.openDevices.filter((open) => open.device === deviceOf(device))));
+  found.push(...holdersAmong(scan.openDevices.filter((open) => open.device === deviceOf(device))));
   const isHeld = (path: string): boolean => {
     const around = mountsAround(scan.table, path);
     const wasOnIt = ({ target }: MountEntry): boolean =>
@@ -184,5 +188,5 @@ export function holdersOfDevice(
     !INTERNAL.test(stray.path);
   return scan.strays
     .filter(isUnexplained)
-    .map((stray) => ({ ...toFinding(stray), unconfirmed: true }));
+    .map((stray) => ({ ...toHolder(stray), unconfirmed: true }));
 }

@@ -7,7 +7,7 @@ type Opaque<Name> = { readonly [kind]: Name };
 /** An open descriptor, owned by the addon. */
 export type Handle = Opaque<'handle'>;
 export type ThreadPool = Opaque<'pool'>;
-export type Progress = Opaque<'progress'>;
+export type WalkProgress = Opaque<'progress'>;
 type Dispatcher = Opaque<'dispatcher'>;
 
 export interface Failure {
@@ -24,13 +24,13 @@ export interface PackedTable {
 
 /** Whether a batch runs in a child process, or the paths whose lookup decides that. */
 export type Isolation = boolean | readonly string[];
-export type Outcome = unknown[] | Failure;
+export type BatchOutcome = unknown[] | Failure;
 
 interface Addon {
   createPool(mountNamespace: string | null, maxThreads: number): ThreadPool | Failure;
   closePool(pool: ThreadPool): void;
   poolLoad(pool: ThreadPool): { threads: number; stuck: number };
-  createDispatcher(deliver: (ticketsAndOutcomes: (number | Outcome)[]) => void): Dispatcher;
+  createDispatcher(deliver: (ticketsAndOutcomes: (number | BatchOutcome)[]) => void): Dispatcher;
   keepAlive(dispatcher: Dispatcher, wanted: boolean): void;
   submit(
     dispatcher: Dispatcher,
@@ -39,16 +39,16 @@ interface Addon {
     calls: readonly unknown[],
     isolation: Isolation,
     deadlineMs: number,
-    progress: Progress | undefined,
+    progress: WalkProgress | undefined,
   ): void;
-  runSync(pool: ThreadPool, calls: readonly unknown[]): Outcome;
+  runSync(pool: ThreadPool, calls: readonly unknown[]): BatchOutcome;
   isMountPointSync(path: string): boolean | Failure;
   parseMountInfo(text: string | Uint8Array): PackedTable | Failure;
   closeHandle(handle: Handle): void;
   descriptorOf(handle: Handle): number;
-  createProgress(): Progress;
-  entriesVisited(progress: Progress): number;
-  cancel(progress: Progress): void;
+  createProgress(): WalkProgress;
+  entriesVisited(progress: WalkProgress): number;
+  cancel(progress: WalkProgress): void;
   /** Whether MOUNTWARDEN_WITHOUT forces the fallback for a kernel feature. */
   isWithheld(feature: string): boolean;
 }

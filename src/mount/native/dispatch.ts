@@ -1,5 +1,11 @@
 import { mountError, type MountError } from '../../base/errors.js';
-import { addon, type Failure, type Isolation, type Outcome, type ThreadPool } from './addon.js';
+import {
+  addon,
+  type Failure,
+  type Isolation,
+  type BatchOutcome,
+  type ThreadPool,
+} from './addon.js';
 import { inTurn, noteCallEnd, noteCallStart } from './loop-pacing.js';
 import type { Results, Step } from './step.js';
 
@@ -27,17 +33,17 @@ export interface RunOptions extends WaitOptions {
 
 // By ticket. Not a Map: V8 links each outgrown table to the next, entries included, so one that has
 // reached the old generation would drag every later call there.
-const settlers: (((outcome: Outcome) => void) | undefined)[] = [];
+const settlers: (((outcome: BatchOutcome) => void) | undefined)[] = [];
 const freeTickets: number[] = [];
 let awaited = 0;
 
-function settle(delivered: (number | Outcome)[]): void {
+function settle(delivered: (number | BatchOutcome)[]): void {
   for (let i = 0; i < delivered.length; i += 2) {
     const ticket = delivered[i] as number;
     const settler = settlers[ticket];
     settlers[ticket] = undefined;
     freeTickets.push(ticket);
-    settler?.(delivered[i + 1] as Outcome);
+    settler?.(delivered[i + 1] as BatchOutcome);
   }
 }
 

@@ -1,10 +1,6 @@
+import type { DeviceNumber } from '../block-steps.js';
 import { ByPath } from './by-path.js';
 import { deviceOf, type MountEntry } from './entry.js';
-
-interface Device {
-  major: number;
-  minor: number;
-}
 
 const isBind = ({ root }: MountEntry): boolean => root !== '/';
 
@@ -35,16 +31,16 @@ export class MountTable {
   }
 
   /** Every mount of one filesystem. */
-  ofDevice(device: Device): MountEntry[] {
+  ofDevice(device: DeviceNumber): MountEntry[] {
     return [...(this.#devices().get(deviceOf(device)) ?? [])];
   }
 
-  hasDevice(device: Device): boolean {
+  hasDevice(device: DeviceNumber): boolean {
     return this.#devices().has(deviceOf(device));
   }
 
   /** The mounts of a directory, given by its path within its filesystem, and of all below it. */
-  bindsOf(directory: Device & { root: string }): MountEntry[] {
+  bindsOf(directory: DeviceNumber & { root: string }): MountEntry[] {
     if (directory.root === '/') return this.ofDevice(directory);
     this.#binds ??= new ByPath('root', this.entries.filter(isBind));
     return this.#binds

@@ -5,7 +5,7 @@ import * as steps from '../mount/steps.js';
 import * as layout from '../store/layout.js';
 import { readRecord } from '../store/record.js';
 
-export interface Owner {
+export interface Attribution {
   pod?: { uid: string; name?: string | undefined; namespace?: string | undefined } | undefined;
   /** Those of a CSI volume. */
   driver?: string | undefined;
@@ -19,7 +19,7 @@ const fieldsOf = (value: unknown): Record<string, unknown> => ({ ...(value as ob
 const asText = (value: unknown) => (typeof value === 'string' && value !== '' ? value : undefined);
 
 /** What is missing, or of another type, is left out. */
-export function parseOwner({ pod, driver, handle }: Record<string, unknown>): Owner {
+export function parseAttribution({ pod, driver, handle }: Record<string, unknown>): Attribution {
   const { uid, name, namespace } = fieldsOf(pod);
   const named = { name: asText(name), namespace: asText(namespace) };
   return {
@@ -30,7 +30,7 @@ export function parseOwner({ pod, driver, handle }: Record<string, unknown>): Ow
 }
 
 /** The kubelet keeps one beside each CSI mount point. A damaged one says nothing. */
-export function parseCsiRecord(bytes: Buffer): Omit<Owner, 'pod'> & { isEphemeral: boolean } {
+export function parseCsiRecord(bytes: Buffer): Omit<Attribution, 'pod'> & { isEphemeral: boolean } {
   try {
     const { driverName, volumeHandle, volumeLifecycleMode } = fieldsOf(
       JSON.parse(bytes.toString()),
@@ -42,7 +42,7 @@ export function parseCsiRecord(bytes: Buffer): Omit<Owner, 'pod'> & { isEphemera
   }
 }
 
-async function recordedPod(pods: Place, path: string): Promise<Owner['pod']> {
+async function recordedPod(pods: Place, path: string): Promise<Attribution['pod']> {
   const [uid] = isWithin(path, pods.path) ? below(pods.path, path).split('/', 1) : [];
   if (!uid) return undefined;
   // Its schema takes long to load, and sweep has no use for it.
@@ -56,10 +56,14 @@ async function recordedPod(pods: Place, path: string): Promise<Owner['pod']> {
 }
 
 /** A record that can't be read is no reason to leave the files where they are. */
-export async function ownerOf(root: Place, place: Place, pod: Owner['pod']): Promise<Owner> {
+export async function attributionOf(
+  root: Place,
+  place: Place,
+  pod: Attribution['pod'],
+): Promise<Attribution> {
   const read = steps.readFile(CSI_RECORD, CSI_RECORD_LIMIT);
   const [bytes] = await place.parent.run([read]).catch(() => []);
   const { driver, handle } = bytes ? parseCsiRecord(bytes) : {};
   pod ??= await recordedPod(root.child(layout.PODS), place.path);
-  return parseOwner({ pod, driver, handle });
+  return parseAttribution({ pod, driver, handle });
 }
