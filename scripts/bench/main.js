@@ -19,6 +19,8 @@ const WORK = [
   'refs',
   'cycle',
   'pod',
+  'lone',
+  'wide',
   'scale',
   'daemon',
   'trees',

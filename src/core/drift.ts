@@ -1,4 +1,5 @@
 import { watchChanges } from '../mount/changes.js';
+import { hasCode } from '../base/errors.js';
 import { below } from '../base/paths.js';
 import type { Place } from '../mount/place.js';
 import { expectIdentity, identify, tolerating, type Step } from '../mount/steps.js';
@@ -7,7 +8,8 @@ import type { KnownMount } from '../teardown/known-mounts.js';
 export interface WatchedMount {
   path: string;
   mountId: number;
-  isOwnTmpfs?: boolean | undefined;
+  /** What we made it as, if it is ours and the only layer at its path. */
+  own?: KnownMount['kind'];
 }
 
 interface Watch extends KnownMount {
@@ -19,6 +21,7 @@ interface Watch extends KnownMount {
 /** A pod that goes sooner than this costs no second look. */
 const CONFIRM_AFTER_MS = 25;
 const RETRY_MS = 1000;
+const LOOK_TIMEOUT_MS = 5000;
 const LOOKS_PER_TRIP = 256;
 const UNREACHABLE = 'unreachable';
 
@@ -35,6 +38,7 @@ export class DriftWatch {
   readonly #suspects = new Set<Watch>();
   readonly #unsubscribe: () => void;
   #timer: NodeJS.Timeout | undefined;
+  #stuckLooks = 0;
   #isClosed = false;
 
   constructor(root: Place, onError: (error: unknown) => void) {
@@ -61,16 +65,10 @@ export class DriftWatch {
     this.forget(owner);
     if (mounts.length === 0) return;
     const tops = await this.#identify(mounts);
-    const watches = mounts.map(({ path, mountId, isOwnTmpfs = false }, index): Watch => {
+    const watches = mounts.map(({ path, mountId, own }, index): Watch => {
       const top = tops[index]?.mountId === mountId ? tops[index] : undefined;
-      return {
-        path,
-        mountId,
-        identity: top?.identity,
-        isOwnTmpfs: isOwnTmpfs && top?.hasHandle === true,
-        isLocal: top?.hasAttributes === true,
-        onLost,
-      };
+      const isTrusted = own === 'tmpfs' ? top?.hasHandle : top?.hasAttributes;
+      return { path, mountId, identity: top?.identity, kind: isTrusted ? own : undefined, onLost };
     });
     this.#byOwner.set(owner, watches);
     for (const watch of watches) this.#byPath.set(watch.path, watch);
@@ -104,7 +102,22 @@ export class DriftWatch {
   }
 
   #identify(mounts: readonly { path: string }[]) {
-    return this.#root.run(mounts.map((mount) => orUnreachable(identify(this.#relative(mount)))));
+    return this.#look(mounts.map((mount) => identify(this.#relative(mount))));
+  }
+
+  /** A few filesystems ask their server even for these. While one hangs, nothing is reachable. */
+  async #look<Result>(looks: Step<Result>[]): Promise<(Result | null)[]> {
+    if (this.#stuckLooks > 0) return [];
+    let isStuck = false;
+    const onEnd = (): void => void (isStuck && this.#stuckLooks--);
+    try {
+      return await this.#root.run(looks.map(orUnreachable), { timeoutMs: LOOK_TIMEOUT_MS, onEnd });
+    } catch (error) {
+      if (!hasCode(error, 'ETIMEDOUT')) throw error;
+      isStuck = true;
+      this.#stuckLooks++;
+      return [];
+    }
   }
 
   #suspect(watches: readonly Watch[], withinMs: number): void {
@@ -122,30 +135,35 @@ export class DriftWatch {
     }, withinMs).unref();
   }
 
-  async #check(watches: readonly Watch[]): Promise<void> {
+  /** Gives how many mounts it looked at. */
+  async #check(watches: readonly Watch[]): Promise<number> {
+    const { index } = this.#root.namespace;
+    // The index raises no event for a mount that goes before it has seen it come.
+    if (index.followsEvents) await index.current();
     const doubtful: Watch[] = [];
     for (let from = 0; from < watches.length; from += LOOKS_PER_TRIP) {
       const some = watches.slice(from, from + LOOKS_PER_TRIP).filter((w) => this.#isWatched(w));
       if (some.length === 0) continue;
       const expect = (watch: Watch) => expectIdentity(watch.identity ?? '', this.#relative(watch));
-      const isOnTop = await this.#root.run(some.map((watch) => orUnreachable(expect(watch))));
-      for (const [index, watch] of some.entries()) {
-        if (isOnTop[index]) watch.hiddenBy = undefined;
+      const isOnTop = await this.#look(some.map(expect));
+      for (const [i, watch] of some.entries()) {
+        if (isOnTop[i]) watch.hiddenBy = undefined;
         else doubtful.push(watch);
       }
     }
-    await this.#judge(doubtful.filter((watch) => this.#isWatched(watch)));
+    return watches.length + (await this.#judge(doubtful.filter((watch) => this.#isWatched(watch))));
   }
 
   /** These are not what their paths lead to. Only the table tells a hidden one from a lost one. */
-  async #judge(watches: readonly Watch[]): Promise<void> {
-    if (watches.length === 0) return;
+  async #judge(watches: readonly Watch[]): Promise<number> {
+    if (watches.length === 0) return 0;
     const { index } = this.#root.namespace;
     const tops = await this.#identify(watches);
+    const isTableDue = index.followsEvents || this.#stuckLooks > 0;
     const changed = watches
       .map((watch, i) => ({ watch, top: tops[i], shown: tops[i]?.identity ?? UNREACHABLE }))
-      .filter(({ watch, shown }) => index.followsEvents || shown !== watch.hiddenBy);
-    if (changed.length === 0) return;
+      .filter(({ watch, shown }) => isTableDue || shown !== watch.hiddenBy);
+    if (changed.length === 0) return watches.length;
     const table = await index.current();
     for (const { watch, top, shown } of changed) {
       if (!this.#isWatched(watch) || shown === watch.identity) continue;
@@ -158,5 +176,6 @@ export class DriftWatch {
         watch.onLost(watch.path);
       }
     }
+    return table.entries.length;
   }
 }

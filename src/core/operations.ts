@@ -79,8 +79,8 @@ export class Operations<W extends Work> implements ConsumerOperations<W, unknown
     const { driver, consumerUid, location } = work;
     const setup = setupOf(this.#workspace, this.#directoryOf(consumerUid), work, operation);
     return around('setUp', driver.name, async () => {
-      drift.forget(setup.place.path);
-      const { ready, mounts } = await setUpVolume(work, setup, operation);
+      const known = drift.forget(setup.place.path);
+      const { ready, mounts } = await setUpVolume(work, setup, operation, known);
       await drift.watch(setup.place.path, mounts, this.#reporterFor(consumerUid, location));
       return ready;
     });

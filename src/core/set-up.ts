@@ -4,6 +4,7 @@ import { Place } from '../mount/place.js';
 import * as steps from '../mount/steps.js';
 import type { OperationContext, SetUpOperation, VolumeReady } from './reconciler/ports.js';
 import * as layout from '../store/layout.js';
+import type { KnownMount } from '../teardown/known-mounts.js';
 import { tearDown } from '../teardown/tear-down.js';
 import { unmountSite } from '../teardown/unmount-site.js';
 import type { Driver, Staged } from './driver.js';
@@ -78,15 +79,18 @@ async function prepare(setup: VolumeSetup, { driver, location }: Work): Promise<
 }
 
 /** Whether the volume has the mount that its last setup left, of a directory that still exists. */
-async function isAsLeft(setup: VolumeSetup, { mountId }: VolumeReady): Promise<boolean> {
-  if (setup.top.mountId !== mountId) return false;
-  return !(await layersAt(setup.place, setup.top)).at(-1)?.deleted;
+async function isAsLeft(setup: VolumeSetup, left: KnownMount | undefined): Promise<boolean> {
+  const { place, top } = setup;
+  if (!left || !top.isMountPoint) return !left && !top.isMountPoint;
+  const [{ identity }] = await place.parent.run([steps.identify(place.name)]);
+  return identity === left.identity && !(await layersAt(place, top)).at(-1)?.deleted;
 }
 
 export async function setUpVolume(
   work: Work,
   setup: VolumeSetup,
   { unchanged, starting, staged }: SetUpOperation<Staged>,
+  known: readonly KnownMount[],
 ): Promise<{ ready: VolumeReady; mounts: WatchedMount[] }> {
   const { namespace, path } = setup.place;
   const hadSubPaths = await prepare(setup, work);
@@ -94,33 +98,27 @@ export async function setUpVolume(
     const message = `volume "${work.label}": ${warning}`;
     setup.notify({ type: 'Warning', reason: 'DoubtfulManifest', message });
   }
+  const left = known.find((mount) => mount.path === path);
   let ready: VolumeReady;
   // A recheck comes at each start of a container, and must change nothing that the others have.
-  if (unchanged && (await isAsLeft(setup, unchanged))) {
+  if (unchanged && (await isAsLeft(setup, left))) {
     ready = unchanged;
     setup.isCovered = ready.isCovered ?? false;
+    setup.top = { ...setup.top, own: left?.kind };
   } else {
-    const made = await work.driver.setUp(work.spec, setup, staged);
-    ready = {
-      path: made.path,
-      refreshInMs: made.refreshInMs,
-      stale: made.stale,
-      mountId: setup.top.mountId,
-      isOwnTmpfs: setup.top.isOwnTmpfs,
-      isCovered: setup.isCovered,
-    };
+    const { path: made, refreshInMs, stale } = await work.driver.setUp(work.spec, setup, staged);
+    ready = { path: made, refreshInMs, stale, isCovered: setup.isCovered };
   }
 
-  const { isMountPoint, mountId } = setup.top;
-  const mounts: WatchedMount[] = isMountPoint
-    ? [{ path, mountId, isOwnTmpfs: ready.isOwnTmpfs }]
-    : [];
+  const { isMountPoint, mountId, own } = setup.top;
+  const mounts: WatchedMount[] = isMountPoint ? [{ path, mountId, own }] : [];
   if (work.subPaths.length > 0 || hadSubPaths) {
     const subPaths = work.subPaths.map((each) =>
       starting.includes(each.container) ? { ...each, isDeferred: false } : each,
     );
     const volume = ready.path === path ? rootOf(setup) : Place.at(namespace, ready.path);
-    mounts.push(...(await bindSubPaths(setup, volume, subPaths)));
+    const binds = await bindSubPaths(setup, volume, subPaths);
+    for (const bind of binds) mounts.push({ ...bind, own: 'bind' });
   }
   return { ready, mounts };
 }

@@ -11,13 +11,15 @@ export interface KnownMount {
   mountId: number;
   /** Undefined if something else was on top already. */
   identity: string | undefined;
-  isOwnTmpfs: boolean;
-  /** It has no server, so unmounting it can't hang. */
-  isLocal: boolean;
+  /**
+   * Set only for the one layer at its path, if it is ours and has no server. Unmounting it then
+   * can't hang, and reaches nothing but its own propagated copies.
+   */
+  kind: 'tmpfs' | 'bind' | undefined;
 }
 
 const isTrusted = (mount: KnownMount): mount is KnownMount & { identity: string } =>
-  mount.identity !== undefined && (mount.isOwnTmpfs || mount.isLocal);
+  mount.identity !== undefined && mount.kind !== undefined;
 
 /**
  * In one trip, unmounts a volume's known mounts and removes their mount points, subPaths first.
@@ -33,7 +35,7 @@ export async function removeKnownMounts(
   if (site.afterUnmount || !known.every(isTrusted)) return 'refused';
   const own = known.find(({ path }) => path === site.place.path);
   // Under any other mount lies a directory whose files need the checks that the planner makes.
-  if (site.contents !== 'kept' && own && !own.isOwnTmpfs) return 'refused';
+  if (site.contents !== 'kept' && own?.kind === 'bind') return 'refused';
   const needsSearch = !own && site.waitsForContainers;
 
   const removeEmpty = (path: string) => steps.removeEmpty(fromAbove(site, path));

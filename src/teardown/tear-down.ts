@@ -7,7 +7,7 @@ import { MOUNT_APPEARED, removeFiles } from './remove-files.js';
 import type { Site, TeardownPolicy } from './site.js';
 import { currentTable } from './survey.js';
 import { unmountSite } from './unmount-site.js';
-import { ownMounts, wipeIfVisible, wipeSecrets } from './wipe-secrets.js';
+import { forgetWipe, ownMounts, wipeIfVisible, wipeSecrets } from './wipe-secrets.js';
 
 export { wipeSecrets };
 
@@ -73,7 +73,7 @@ export async function tearDownVolume(
   policy: TeardownPolicy,
 ): Promise<VolumeError | undefined> {
   const outcome = await removeKnownMounts(site, subPaths, known);
-  if (outcome === 'gone') return undefined;
+  if (outcome === 'gone') return forgetWipe(site);
   if (outcome === 'unmounted') {
     const blocked = await removeFiles(site, policy);
     if (blocked?.reason !== MOUNT_APPEARED) return blocked;

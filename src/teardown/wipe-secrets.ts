@@ -17,6 +17,8 @@ import { surveyMounts } from './survey.js';
 /** The paths of those that are wiped but still hidden, so that each retry need not do it again. */
 const wipedWhileHidden = new Set<string>();
 
+export const forgetWipe = ({ place }: Site): undefined => void wipedWhileHidden.delete(place.path);
+
 export function ownMounts({ place, isOwn }: Site, table: MountTable): MountEntry[] {
   return isOwn ? table.at(place.path).filter(isOwn) : [];
 }
@@ -42,7 +44,7 @@ export async function wipeIfVisible(site: Site, table: MountTable): Promise<bool
       if (!hasCode(error, 'EXDEV', 'ENOENT')) throw error;
     }
   }
-  if (isWiped) wipedWhileHidden.delete(site.place.path);
+  if (isWiped) forgetWipe(site);
   return isWiped;
 }
 

@@ -1,8 +1,10 @@
 // Our own mounts go with no look at the mount table. Whatever else is there, the kernel must refuse.
 import fs from 'node:fs';
+import { setTimeout as sleep } from 'node:timers/promises';
 import t from 'tap';
+import { mount, unmount } from 'mountwarden';
 import { MountNamespace } from '../../dist/mount/namespace.js';
-import { againWithout } from '../mount/helpers.js';
+import { againWithout, directory } from '../mount/helpers.js';
 import {
   bind,
   eventually,
@@ -70,6 +72,63 @@ t.test("a tmpfs that has inherited a secret's mount id and device is not wiped",
   const planted = replace(paths.secret, `${dir}/witness`);
   await node.down('p');
   t.strictSame(snapshot(`${dir}/witness`), planted);
+});
+
+t.test('nor does a recheck adopt a mount that has inherited the id', async (t) => {
+  const dir = scratch(t);
+  const planted = plantCanary(`${dir}/foreign`);
+  const node = await openManager(t, `${dir}/root`);
+  const volumeMounts = [{ name: 'secret', mountPath: '/key', subPath: 'key' }];
+  const containers = [{ name: 'c', volumeMounts }];
+  const paths = await node.up(SECRET, pod('p', [volumes.secret('s')], { containers }));
+  umount(paths.secret);
+  bind(`${dir}/foreign`, paths.secret);
+  await node.ready('p');
+  t.equal(fs.readFileSync(`${paths.secret}/key`, 'utf8'), 'value');
+  await node.down('p');
+  t.strictSame(snapshot(`${dir}/foreign`), planted);
+});
+
+t.test("what is on top of a plugin's own bind is not taken for ours", async (t) => {
+  const dir = scratch(t, { shared: true });
+  fs.mkdirSync(`${dir}/source`);
+  let planted;
+  const plugin = {
+    name: 'example.com/peer',
+    contents: 'kept',
+    resolve: () => ({}),
+    async setUp(_spec, { path }) {
+      bind(`${dir}/source`, path);
+      planted = plantCanary(mountTmpfs(`${dir}/source`));
+      return { path };
+    },
+  };
+  const node = await openManager(t, `${dir}/root`, { plugins: [plugin] });
+  await node.up(pod('p', [volumes.csi(plugin.name)]));
+  await node.startDeleting('p');
+  await eventually(() => node.statusOf('p').volumes[0].reason === 'WouldPropagate');
+  t.strictSame(snapshot(`${dir}/source`), planted);
+});
+
+t.test('a loss is noticed among the mounts of others, however soon it comes', async (t) => {
+  const dir = scratch(t);
+  const node = await openManager(t, `${dir}/root`);
+  const noise = { source: 'noise', type: 'tmpfs', target: directory(`${dir}/noise`) };
+  let isNoisy = true;
+  const noisy = (async () => {
+    while (isNoisy) await mount(noise).then(() => sleep(2).then(() => unmount(noise.target)));
+  })();
+  for (let i = 0; i < 20; i++) {
+    await node.up(pod(`stays-${i}`, [volumes.memory()]));
+    await sleep(10 + (i % 10));
+    const { memory } = await node.up(pod(`lost-${i}`, [volumes.memory()]));
+    await sleep(5 + (i % 4));
+    await unmount(memory, { detach: true });
+  }
+  isNoisy = false;
+  await noisy;
+  const failed = () => node.manager.status().pods.filter(({ phase }) => phase === 'failed');
+  await t.resolves(eventually(() => failed().length === 20));
 });
 
 t.test('such a replacement is noticed, and undone', async (t) => {

@@ -69,9 +69,7 @@ export interface VolumeReady {
   path: string;
   refreshInMs?: number | undefined;
   stale?: Staleness | undefined;
-  /** The mount that was on top of its directory, and whose that is. */
-  mountId?: number | undefined;
-  isOwnTmpfs?: boolean | undefined;
+  /** Someone else's mount is on top of its directory. */
   isCovered?: boolean | undefined;
 }
 

@@ -74,11 +74,11 @@ export async function ensureTmpfs(
   if (!kept) {
     const options = mode === undefined ? size : [...size, `mode=${mode.toString(8)}`];
     const mountId = await mountTmpfs(setup.place, source, options);
-    setup.top = { isMountPoint: true, mountId, isOwnTmpfs: true };
+    setup.top = { isMountPoint: true, mountId, own: 'tmpfs' };
     return;
   }
   setup.isCovered = kept.source !== source;
-  setup.top = { isMountPoint: true, mountId: kept.id, isOwnTmpfs: !setup.isCovered };
+  setup.top = { isMountPoint: true, mountId: kept.id, own: setup.isCovered ? undefined : 'tmpfs' };
   if (setup.isCovered) return;
   const isWritable = kept.options.includes('rw') && kept.superOptions.includes('rw');
   if (!isWritable || (sizeBytes !== undefined && !hasSize(kept, sizeBytes))) {
@@ -147,5 +147,5 @@ export async function ensureBind(setup: VolumeSetup, source: Place): Promise<voi
   const { place: target, top, readOnly } = setup;
   const options = setup.mountOptions;
   const mountId = await ensureBindAt(setup, { source, target, top, readOnly, options });
-  setup.top = { isMountPoint: true, mountId };
+  setup.top = { isMountPoint: true, mountId, own: 'bind' };
 }

@@ -27,7 +27,7 @@ export interface VolumeSetup extends VolumeOptions {
   /** The volume's directory itself, below any mount on it. Its batches fail while it has one. */
   readonly place: Place;
   /** What is on top there. Helpers that mount or unmount keep it current. */
-  top: Location & { isOwnTmpfs?: boolean };
+  top: Location & { own?: 'tmpfs' | 'bind' | undefined };
   /** `top` is someone else's mount, which stays. Nothing in it may be made or changed. */
   isCovered: boolean;
   readonly isSecret: boolean;

@@ -45,6 +45,7 @@ export class FolderWatcher {
     this.#unsubscribe = watchChanges(MountNamespace.own, {
       onUnknownChange: async () => {
         if (await this.#reader.hasMoved()) this.#onChange();
+        return 1;
       },
       onEvents: (events) => {
         const folder = this.#watch.realPath ?? path;

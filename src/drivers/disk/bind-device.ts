@@ -12,7 +12,7 @@ async function bindNode(setup: VolumeSetup, { source }: Staged): Promise<void> {
   await makeMountFile(target, setup.parentMode);
   const [top] = await target.parent.run([locate(target.name)]);
   const mountId = await ensureBindAt(setup, { source, target, top, readOnly });
-  setup.top = { isMountPoint: true, mountId };
+  setup.top = { isMountPoint: true, mountId, own: 'bind' };
 }
 
 /** The batch that binds first checks that the staging place still holds the device. */

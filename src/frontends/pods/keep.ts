@@ -22,6 +22,13 @@ function uidsOf(selector: PodSelector, pods: PodTracker): string[] {
   throw new TypeError('each item of keep must be a uid, a name, { uid } or { name, namespace }');
 }
 
+/** A copy, since a large change looks at it only later. */
+export function keepAsOfNow(keep: Keep | undefined): Keep | undefined {
+  if (keep === undefined || typeof keep === 'function') return keep;
+  if (typeof keep === 'object' && keep !== null && Symbol.iterator in keep) return [...keep];
+  throw new TypeError('keep must be an array or a function');
+}
+
 export function keptBy(
   keep: Keep | undefined,
   pods: PodTracker,
@@ -33,9 +40,6 @@ export function keptBy(
       const status = statusOf(uid);
       return status !== undefined && Boolean(keep(status));
     };
-  }
-  if (typeof keep !== 'object' || keep === null || !(Symbol.iterator in keep)) {
-    throw new TypeError('keep must be an array or a function');
   }
   const uids = new Set([...keep].flatMap((selector) => uidsOf(selector, pods)));
   return (uid) => uids.has(uid);

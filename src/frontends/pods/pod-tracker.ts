@@ -40,7 +40,7 @@ export class PodTracker {
   readonly #consumers: Consumers<unknown>;
   readonly #desired: DesiredState;
   readonly #changes: ChangeQueue;
-  readonly #waiters = new Waiters();
+  readonly #waiters: Waiters;
   /** A pod that is being replaced shares its name with its successor. */
   readonly #uidsByName = new SetMap();
   readonly #namesByUid = new Map<string, string>();
@@ -56,6 +56,7 @@ export class PodTracker {
     this.#consumers = consumers;
     this.#desired = desired;
     this.#changes = changes;
+    this.#waiters = new Waiters(changes);
   }
 
   /** A pod is not done with until its device is released. */

@@ -3,10 +3,12 @@ import { checkKeys, checkOptions } from '../../mount/arguments.js';
 import type { WaitOptions } from '../../mount/namespace.js';
 import { inSlices, type Sliced } from '../../base/slices.js';
 import type { KubeObject, ObjectRef } from '../../drivers/kubernetes/objects.js';
+import { LIMITS } from './manifests/limits.js';
+import { isMapping } from './manifests/schema/fields.js';
 import { validatingObjects, validatingRefs } from './manifests/validate.js';
 import type { ContainerStatus } from './container-mounts.js';
 import { Engine } from './engine.js';
-import type { Keep } from './keep.js';
+import { keepAsOfNow, type Keep } from './keep.js';
 import type { VolumeManagerOptions } from './options.js';
 import type { PodName } from './pod-tracker.js';
 import type { VolumeEvent } from './events.js';
@@ -26,8 +28,17 @@ function checkPodName(pod: PodName): void {
   }
 }
 
-/** A long array is read over several turns of the event loop, and its owner may refill it meanwhile. */
-const asOfNow = (input: unknown): unknown => (Array.isArray(input) ? input.slice() : input);
+const isList = (value: unknown): value is { items?: unknown } =>
+  Array.isArray(value) || (isMapping(value) && Array.isArray(value['items']));
+
+/** Long lists are read over several turns of the event loop, and their owner may refill them. */
+function asOfNow(input: unknown, above: readonly unknown[] = []): unknown {
+  if (above.length > LIMITS.nesting || above.includes(input)) return input;
+  const within = [...above, input];
+  if (Array.isArray(input))
+    return input.map((item: unknown) => (isList(item) ? asOfNow(item, within) : item));
+  return isList(input) ? { ...input, items: asOfNow(input.items, within) } : input;
+}
 
 /** Sets up and tears down the volumes of pods under one root. */
 export class VolumeManager extends EventEmitter<{ event: [VolumeEvent] }> {
@@ -67,7 +78,8 @@ export class VolumeManager extends EventEmitter<{ event: [VolumeEvent] }> {
   /** Makes these the whole desired state. Only after this are orphans removed. */
   async replaceAll(objects: Objects, options: { keep?: Keep | undefined } = {}): Promise<void> {
     checkKeys(options, ['keep']);
-    await this.#engine.replaceAll(inSlices(this.#validate(objects)), options.keep);
+    const keep = keepAsOfNow(options.keep);
+    await this.#engine.replaceAll(inSlices(this.#validate(objects)), keep);
   }
 
   /** Resolves when all its volumes are ready. Rejects at once if one has failed for good. */

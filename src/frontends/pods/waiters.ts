@@ -22,7 +22,12 @@ interface Waiter {
 export class Waiters {
   readonly #byTopic = new Map<string, Set<Waiter>>();
   readonly #due = new Set<Waiter>();
+  readonly #changes: { readonly pending: Promise<unknown> | undefined };
   #failure: Error | undefined;
+
+  constructor(changes: { readonly pending: Promise<unknown> | undefined }) {
+    this.#changes = changes;
+  }
 
   /** `check` gives a result, gives undefined to wait on, or throws. */
   wait<Result>(
@@ -89,6 +94,8 @@ export class Waiters {
   }
 
   #checkDue(): void {
+    const { pending } = this.#changes;
+    if (pending) return void pending.then(() => this.#checkDue());
     const due = [...this.#due];
     this.#due.clear();
     for (const waiter of due) waiter.check();

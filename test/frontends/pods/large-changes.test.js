@@ -72,3 +72,14 @@ t.test('a pod with many volumes has all of them replaced, and goes', async (t) =
   await node.down('p');
   t.same(fs.readdirSync(`${root}/pods`), []);
 });
+
+t.test('a List and a keep that are emptied after the call still count', async (t) => {
+  const node = await openManager(t, scratch(t));
+  await node.up(pod('listed', []), pod('kept', []));
+  const [items, keep] = [[...filler(), pod('listed', [])], ['kept']];
+  const replaced = node.manager.replaceAll({ apiVersion: 'v1', kind: 'List', items }, { keep });
+  items.length = keep.length = 0;
+  await replaced;
+  await node.manager.settled(PATIENCE);
+  t.equal(node.manager.status().pods.length, 2);
+});
