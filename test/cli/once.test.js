@@ -123,7 +123,7 @@ t.test('takes flags from the environment, and refuses a root that is not its own
 });
 
 t.test('a pod saved from a cluster needs only --without-tokens', async (t) => {
-  const saved = `${import.meta.dirname}/../spec/fixtures/kubectl-get.yaml`;
+  const saved = `${import.meta.dirname}/../frontends/pods/manifests/fixtures/kubectl-get.yaml`;
   const args = ['run', '--once', '--root', `${scratch(t)}/root`, '--manifests', saved];
   t.match(await cli(args), { status: 1, stderr: /NoTokenProvider: .*--without-tokens/ });
   const { status, stdout } = await cli([...args, '--without-tokens', '--json']);
