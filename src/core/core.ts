@@ -5,11 +5,11 @@ import { inSlices, mapSliced } from '../base/slices.js';
 import * as steps from '../mount/steps.js';
 import { systemClock } from './reconciler/clock.js';
 import type { Consumers } from './reconciler/consumers.js';
-import type { FoundConsumer, Owner, ReconcilerEvent } from './reconciler/ports.js';
+import type { DeviceRef, FoundConsumer, Owner, ReconcilerEvent } from './reconciler/ports.js';
 import { Reconciler } from './reconciler/reconciler.js';
 import { consumersOf, DIRECTORY_MODE, type OwnerName } from '../store/layout.js';
 import { claimRoot, type Root } from '../store/root.js';
-import type { Driver, FoundStagings, Staged } from './driver.js';
+import type { Driver, Staged } from './driver.js';
 import { DriftWatch } from './drift.js';
 import { Operations, type Admit } from './operations.js';
 import { findConsumers } from './recovery.js';
@@ -49,7 +49,8 @@ export class Core {
   readonly #workspace: Workspace;
   readonly #stagings: Stagings;
   readonly #onEvent: CoreOptions['onEvent'];
-  #stagingUsers: FoundStagings['users'] = new Map();
+  /** The binds of staged devices at start, by path, less those of the owners recovered since. */
+  #binds = new Map<string, DeviceRef>();
 
   static async open(options: CoreOptions): Promise<Core> {
     const { namespace } = options;
@@ -116,7 +117,7 @@ export class Core {
     onFound: (found: FoundConsumer) => void,
   ): Promise<void> {
     const { root, parentMode } = this.#workspace;
-    const { directory } = consumersOf(owner);
+    const { directory, prefix } = consumersOf(owner);
     const [{ mode }] = await root.run([
       steps.stat(),
       steps.enter(directory, { create: parentMode }),
@@ -126,7 +127,7 @@ export class Core {
       await root.run([openUp, steps.enter(directory), steps.change({ mode: parentMode })]);
     }
     const found = await findConsumers(root, owner, {
-      deviceAt: ({ path }) => this.#stagingUsers.get(path),
+      deviceAt: ({ path }) => this.#binds.get(path),
       onDamagedRecord: ({ message }) => this.#warn('DamagedRecord', message),
     });
     // A deletion that goes on could release a device whose other users are not known yet.
@@ -138,6 +139,9 @@ export class Core {
           consumers.recover(each);
         }),
       );
+      const home = `${root.child(directory).path}/${prefix}`;
+      for (const path of this.#binds.keys()) if (path.startsWith(home)) this.#binds.delete(path);
+      this.reconciler.keepDevices(this.#binds.values());
     } finally {
       resume();
     }
@@ -167,7 +171,7 @@ export class Core {
       );
     }
     const { staged, users } = await this.#stagings.recover();
-    this.#stagingUsers = users;
+    this.#binds = users;
     this.reconciler.recoverDevices(staged);
   }
 

@@ -44,7 +44,7 @@ export interface Staged {
 export interface FoundStagings {
   staged: DeviceRef[];
   /** Whose bind each mount in a consumer's directory is, by its path. */
-  users: ReadonlyMap<string, DeviceRef>;
+  users: Map<string, DeviceRef>;
 }
 
 /**

@@ -33,11 +33,14 @@ export function setupOf(
   const { location } = work;
   return {
     consumerUid: work.consumerUid,
+    consumer: work.consumer,
     label: work.label,
     readOnly: work.readOnly,
     mountOptions: work.mountOptions,
     fsGroup: work.fsGroup,
     fsGroupChangePolicy: work.fsGroupChangePolicy,
+    fsType: work.fsType,
+    skipsZeroCheck: work.skipsZeroCheck,
     root,
     parentMode,
     directory: location.directory,

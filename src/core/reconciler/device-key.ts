@@ -42,6 +42,8 @@ const HANDOVER_CHECK_MS = 10;
 
 export class DeviceKey<Request, Staged> extends Key {
   readonly ref: DeviceRef;
+  /** A consumer of an owner that is not served has it bound, so it is never released. */
+  hasOtherOwner = false;
   readonly #environment: DeviceEnvironment<Request, Staged>;
   readonly #users = new Set<DeviceUser>();
   readonly #tickets = new Map<DeviceUser, Ticket<Request, Staged>>();
@@ -67,6 +69,7 @@ export class DeviceKey<Request, Staged> extends Key {
     if (this.#isReleased) return 'released';
     if (this.#staged !== undefined && this.#users.size > 0) return 'staged';
     if (this.#users.size > 0) return this.#isClaimed ? 'pending' : 'recovered';
+    if (this.hasOtherOwner) return 'recovered';
     return this.#isClaimed || this.#environment.isComplete() ? 'releasing' : 'recovered';
   }
 

@@ -66,6 +66,12 @@ export class Reconciler<Request, Staged> {
     for (const ref of devices) this.#device(ref);
   }
 
+  /** From now on these, and no others, stay staged for owners that are not served. */
+  keepDevices(devices: Iterable<DeviceRef>): void {
+    for (const device of this.#devices.values()) device.hasOtherOwner = false;
+    for (const ref of devices) this.#device(ref).hasOtherOwner = true;
+  }
+
   /** Starts no operation until the returned function is called. */
   pause(): () => void {
     return this.#queue.pause();

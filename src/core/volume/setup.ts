@@ -10,12 +10,18 @@ export const NOT_MOUNTED: Location = { isMountPoint: false, mountId: -1 };
 /** How a consumer wants a volume, whatever its kind. */
 export interface VolumeOptions {
   readonly consumerUid: string;
+  /** The front end's own object, such as a Pod. The core only hands it on. */
+  readonly consumer?: unknown;
   /** What its consumer calls it. */
   readonly label: string;
   readonly readOnly: boolean;
   readonly mountOptions: readonly string[];
   readonly fsGroup: number | undefined;
   readonly fsGroupChangePolicy: 'Always' | 'OnRootMismatch' | undefined;
+  /** For a disk whose driver names no filesystem. */
+  readonly fsType?: string | undefined;
+  /** The ids of the disks that may be formatted though they are not all zeros. */
+  readonly skipsZeroCheck?: readonly string[] | undefined;
 }
 
 /** One run of one volume's setup: where it goes, and what a driver and its helpers need. */

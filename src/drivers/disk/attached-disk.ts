@@ -3,7 +3,7 @@ import { locateDisk, type DiskIdentity } from '../../block/discovery.js';
 import type { Pod, StringMap } from '../kubernetes/objects.js';
 import { failure, type VolumeError } from '../../base/volume-error.js';
 import { setUpDeviceVolume } from './bind-device.js';
-import { diskOptionsOf, diskStaging, type DiskOptions } from './disk-stager.js';
+import { diskStaging } from './disk-stager.js';
 import type { VolumeKind, VolumeSource } from '../kind.js';
 
 export interface DiskSpec {
@@ -37,14 +37,11 @@ export function attachedDiskKind(
   resolve: (source: VolumeSource, pod: Pod) => DiskSpec | undefined,
   identify: (spec: DiskSpec) => DiskIdentity,
   optionsOf?: (attributes: StringMap, fsType: string) => string[],
-): VolumeKind<DiskSpec & { options: DiskOptions }> {
+): VolumeKind<DiskSpec> {
   return {
     name,
     contents: 'kept',
-    resolve(source, pod) {
-      const disk = resolve(source, pod);
-      return disk && { ...disk, options: diskOptionsOf(source, pod) };
-    },
+    resolve,
     identity: ({ id, partition = 0 }) => `${id}/${partition}`,
     staging: diskStaging((spec) => ({
       id: spec.id,

@@ -1,28 +1,13 @@
 /** Block devices and images, staged by the one mechanism that all their drivers share. */
 import { watchArrivals } from '../../block/arrivals.js';
 import { locateByPath } from '../../block/discovery.js';
-import { SKIP_ZERO_CHECK, type DeviceRequest, type Locator } from '../../block/request.js';
+import type { DeviceRequest, Locator } from '../../block/request.js';
 import { BlockStager } from '../../block/stager.js';
 import { messageOf } from '../../base/errors.js';
 import type { OperationContext } from '../../core/reconciler/ports.js';
-import type { Pod } from '../kubernetes/objects.js';
 import { failure } from '../../base/volume-error.js';
 import type { Driver, OpenStager } from '../../core/driver.js';
 import type { VolumeSetup } from '../../core/volume/setup.js';
-import { annotationList } from '../kubernetes/annotations.js';
-import type { VolumeSource } from '../kind.js';
-
-/** What a manifest says of any disk. */
-export interface DiskOptions {
-  csiFsType: string | undefined;
-  /** The ids of the disks that may be formatted though they are not all zeros. */
-  skipsZeroCheck: readonly string[];
-}
-
-export const diskOptionsOf = (source: VolumeSource, pod: Pod): DiskOptions => ({
-  csiFsType: (source.persistentVolume?.spec ?? source).csi?.fsType,
-  skipsZeroCheck: annotationList(source, pod, SKIP_ZERO_CHECK),
-});
 
 /** One that a controller attaches has `locate`, which verifies it. Any other is found by path. */
 type WantedDisk = Pick<DeviceRequest, 'mkfsOptions'> & {
@@ -84,7 +69,7 @@ const open: OpenStager<DiskRequest> = ({ root, parentMode, drivers, wake }) => {
 };
 
 /** A driver's `staging`, given which disk a spec wants. */
-export function diskStaging<Spec extends { options: DiskOptions }>(
+export function diskStaging<Spec>(
   diskOf: (spec: Spec, setup: VolumeSetup) => Promise<WantedDisk | undefined> | WantedDisk,
 ): NonNullable<Driver<Spec, DiskRequest>['staging']> {
   return {
@@ -97,10 +82,10 @@ export function diskStaging<Spec extends { options: DiskOptions }>(
         isAttached,
         locate: isAttached ? disk.locate : locateByPath(disk.id, () => disk.find()),
         isRaw: setup.isRaw,
-        fsType: disk.fsType || spec.options.csiFsType || 'ext4',
+        fsType: disk.fsType || setup.fsType || 'ext4',
         readOnly: setup.readOnly,
         mountOptions: setup.mountOptions,
-        skipsZeroCheck: spec.options.skipsZeroCheck.includes(disk.id),
+        skipsZeroCheck: setup.skipsZeroCheck?.includes(disk.id) ?? false,
         mkfsOptions: disk.mkfsOptions,
       };
       return { id: disk.id, request };

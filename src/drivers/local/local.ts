@@ -1,23 +1,22 @@
 import type { LocalSource } from '../kubernetes/objects.js';
 import { setUpDeviceVolume } from '../disk/bind-device.js';
 import { ensureBind } from '../../core/volume/ensure-mount.js';
-import { diskOptionsOf, diskStaging, type DiskOptions } from '../disk/disk-stager.js';
+import { diskStaging } from '../disk/disk-stager.js';
 import type { VolumeKind } from '../kind.js';
 import { bindWithFsGroup } from '../../core/volume/shared-fs-group.js';
 import { directoryAt, LOCAL_PLUGIN, lookAtPath } from './local-path.js';
 
 interface LocalSpec extends LocalSource {
   volumeName: string;
-  options: DiskOptions;
 }
 
 export const local: VolumeKind<LocalSpec> = {
   name: LOCAL_PLUGIN,
   contents: 'kept',
-  resolve(source, pod) {
+  resolve(source) {
     const { metadata, spec } = source.persistentVolume ?? {};
     if (!metadata || !spec?.local) return undefined;
-    return { ...spec.local, volumeName: metadata.name, options: diskOptionsOf(source, pod) };
+    return { ...spec.local, volumeName: metadata.name };
   },
   identity: ({ path }) => path,
   hostPathOf: ({ path }) => path,

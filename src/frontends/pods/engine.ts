@@ -66,11 +66,9 @@ export class Engine {
     const events = new Events(options.logger);
     if (hooks.onEvent) events.subscribe(hooks.onEvent);
     const namespace = hooks.namespace ?? MountNamespace.acquire(options.mountNamespace);
-    const kinds = new Kinds(builtInKinds(options), options.plugins ?? [], {
-      // A plugin must not be able to close the manager's namespace.
-      mounter: { ...mounterFor(namespace), close: () => undefined },
-      podOf: (uid) => engine?.desired.podWithUid(uid),
-    });
+    // A plugin must not be able to close the manager's namespace.
+    const mounter = { ...mounterFor(namespace), close: () => undefined };
+    const kinds = new Kinds(builtInKinds(options), options.plugins ?? [], mounter);
     const core = await Core.open({
       ...options,
       namespace,
@@ -214,8 +212,8 @@ export class Engine {
     if (!this.consumers.isComplete) {
       this.consumers.markComplete();
       yield* this.desired.refresh(this.#claims.onComplete());
-      yield* this.desired.doubtAbsences([]);
     }
+    yield* this.desired.doubtAbsences([]);
     return deletions;
   }
 

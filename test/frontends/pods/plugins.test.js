@@ -42,6 +42,19 @@ t.test('lookups, misses too, become dependencies', async (t) => {
   t.same(resolved, ['p'], 'only the pod that reads it is touched');
 });
 
+t.test("a pod's annotations are no reason to run a plugin again", async (t) => {
+  const seen = [];
+  const watcher = plugin({
+    setUp: async (_spec, context) => void seen.push(context.pod.metadata.name),
+  });
+  const node = await openManager(t, scratch(t), { plugins: [watcher] });
+  const plain = pod('p', [custom('v')]);
+  await node.up(plain);
+  const annotations = { 'mountwarden/skip-zero-check': 'some-disk' };
+  await node.up({ ...plain, metadata: { name: 'p', annotations } });
+  t.same(seen, ['p']);
+});
+
 t.test('a volume is set up after what it depends on, and torn down before it', async (t) => {
   const root = scratch(t);
   const seen = [];

@@ -1,4 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
+import { SKIP_ZERO_CHECK } from '../../../block/request.js';
+import { annotationList } from '../../../drivers/kubernetes/annotations.js';
 import { MS } from '../../../mount/flags.js';
 import { parseOptions } from '../../../mount/options.js';
 import type { VolumeKind, VolumeSource } from '../../../drivers/kind.js';
@@ -44,6 +46,10 @@ export class PodWork implements Work {
     return this.pod.metadata.uid;
   }
 
+  get consumer(): Pod {
+    return this.pod;
+  }
+
   get label(): string {
     return this.source.name;
   }
@@ -58,6 +64,14 @@ export class PodWork implements Work {
 
   get fsGroupChangePolicy(): Work['fsGroupChangePolicy'] {
     return this.pod.spec.securityContext.fsGroupChangePolicy;
+  }
+
+  get fsType(): string | undefined {
+    return (this.source.persistentVolume?.spec ?? this.source).csi?.fsType;
+  }
+
+  get skipsZeroCheck(): string[] {
+    return annotationList(this.source, this.pod, SKIP_ZERO_CHECK);
   }
 
   warnings(isStaged: boolean): string[] {

@@ -1,6 +1,7 @@
 import { isPluginName } from '../../../store/layout.js';
 import type { VolumeKind, VolumeSource } from '../../../drivers/kind.js';
-import { adapt, type PluginHost } from './plugin-adapter.js';
+import type { Mounter } from '../../../mount/mounter.js';
+import { adapt } from './plugin-adapter.js';
 import type { VolumePlugin } from './plugin.js';
 
 const CONTENTS: readonly unknown[] = ['disposable', 'secret', 'kept'];
@@ -33,9 +34,9 @@ export class Kinds {
   readonly #builtIn: readonly VolumeKind[];
   readonly #added: ReadonlyMap<string, VolumeKind>;
 
-  constructor(builtIn: readonly VolumeKind[], plugins: readonly VolumePlugin[], host: PluginHost) {
+  constructor(builtIn: readonly VolumeKind[], plugins: readonly VolumePlugin[], mounter: Mounter) {
     this.#builtIn = builtIn;
-    this.#added = new Map(plugins.map((plugin) => [plugin.name, adapt(plugin, host)]));
+    this.#added = new Map(plugins.map((plugin) => [plugin.name, adapt(plugin, mounter)]));
   }
 
   get all(): VolumeKind[] {

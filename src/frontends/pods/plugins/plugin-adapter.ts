@@ -5,10 +5,10 @@ import { below, isWithin } from '../../../base/paths.js';
 import { Place } from '../../../mount/place.js';
 import * as steps from '../../../mount/steps.js';
 import { bindDevice } from '../../../drivers/disk/bind-device.js';
-import { diskOptionsOf, diskStaging, type DiskOptions } from '../../../drivers/disk/disk-stager.js';
+import { diskStaging } from '../../../drivers/disk/disk-stager.js';
 import type { VolumeKind } from '../../../drivers/kind.js';
 import type { Pod } from '../../../drivers/kubernetes/objects.js';
-import { failure, VolumeError } from '../../../base/volume-error.js';
+import { failure } from '../../../base/volume-error.js';
 import { writeFiles } from '../../../core/volume/atomic-writer.js';
 import type { Staged } from '../../../core/driver.js';
 import { ensureBind, ensureTmpfs } from '../../../core/volume/ensure-mount.js';
@@ -20,17 +20,6 @@ import {
   type VolumeSetup,
 } from '../../../core/volume/setup.js';
 import type { SetUpContext, SetUpResult, VolumePlugin } from './plugin.js';
-
-export interface PluginHost {
-  mounter: Mounter;
-  /** As it is now. A change to a pod alone is no reason to run its setups again. */
-  podOf(uid: string): Pod | undefined;
-}
-
-interface Adapted {
-  spec: unknown;
-  options: DiskOptions;
-}
 
 /** A plugin may mount and unmount by itself, which `setup.top` would not show. */
 async function lookAgain(setup: VolumeSetup): Promise<void> {
@@ -54,10 +43,8 @@ async function makeDirectory(setup: VolumeSetup, path: string, mode = 0o755): Pr
   await askSource(setup, { namespace, path }, (options) => top.run(make, options));
 }
 
-function contextOf(host: PluginHost, setup: VolumeSetup, staged: Staged | undefined): SetUpContext {
+function contextOf(mounter: Mounter, setup: VolumeSetup, staged: Staged | undefined): SetUpContext {
   const { place, consumerUid, readOnly, dependencies, signal } = setup;
-  const pod = host.podOf(consumerUid);
-  if (!pod) throw new VolumeError('PodDeleted', 'the pod is no longer wanted');
   const helper =
     <Parameters extends unknown[]>(action: (...parameters: Parameters) => Promise<void>) =>
     async (...parameters: Parameters): Promise<void> => {
@@ -66,12 +53,12 @@ function contextOf(host: PluginHost, setup: VolumeSetup, staged: Staged | undefi
     };
   return {
     path: place.path,
-    pod,
+    pod: setup.consumer as Pod,
     podUid: consumerUid,
     volumeName: setup.label,
     readOnly,
     dependencies,
-    mounter: host.mounter,
+    mounter,
     signal,
     mountTmpfs: helper((options) => ensureTmpfs(setup, options)),
     bind: helper(async (from) => {
@@ -86,26 +73,22 @@ function contextOf(host: PluginHost, setup: VolumeSetup, staged: Staged | undefi
   };
 }
 
-export function adapt(plugin: VolumePlugin, host: PluginHost): VolumeKind {
+export function adapt(plugin: VolumePlugin, mounter: Mounter): VolumeKind {
   const { name, contents } = plugin;
-  const { mounter } = host;
-  const kind: VolumeKind<Adapted> = {
+  return {
     name,
     contents,
-    resolve(source, pod, lookup) {
-      const spec = plugin.resolve(source, pod, lookup);
-      return spec === undefined ? undefined : { spec, options: diskOptionsOf(source, pod) };
-    },
-    identity: ({ spec }) => plugin.identity?.(spec),
-    dependsOn: ({ spec }) => plugin.dependsOn?.(spec) ?? [],
-    ...(plugin.device && {
-      staging: diskStaging<Adapted>(async ({ spec }) => {
+    resolve: (source, pod, lookup) => plugin.resolve(source, pod, lookup),
+    identity: (spec) => plugin.identity?.(spec),
+    dependsOn: (spec) => plugin.dependsOn?.(spec) ?? [],
+    staging:
+      plugin.device &&
+      diskStaging(async (spec) => {
         const device = await plugin.device?.(spec, { mounter });
         return device && { id: device.id, fsType: device.fsType, find: () => device.find() };
       }),
-    }),
-    async setUp({ spec }, setup, staged) {
-      const context = contextOf(host, setup, staged);
+    async setUp(spec, setup, staged) {
+      const context = contextOf(mounter, setup, staged);
       const result: Partial<SetUpResult> | undefined = await plugin.setUp(spec, context);
       const path = result?.path ?? context.path;
       if (typeof path !== 'string' || !path.startsWith('/')) {
@@ -119,5 +102,4 @@ export function adapt(plugin: VolumePlugin, host: PluginHost): VolumeKind {
         plugin.tearDown?.({ path, podUid, mounter, signal }),
     }),
   };
-  return kind;
 }
