@@ -13,7 +13,7 @@ import { UsageError } from './exit.js';
 /** A daemon that is stopped or frozen still accepts connections. */
 const ANSWER_MS = 60_000;
 
-/** A handle closes when it is collected. */
+/** Keeps handles from the garbage collector, which would close their descriptors. */
 const held: unknown[] = [];
 
 async function openRoot({ root, mountNamespace }: RootOptions): Promise<number> {
@@ -74,13 +74,8 @@ export class Client {
     { body, waitMs = 0 }: { body?: string; waitMs?: number } = {},
   ): Promise<Answer> {
     try {
-      const response = await this.#send(
-        method,
-        path,
-        body,
-        Math.min(waitMs + ANSWER_MS, MAX_DURATION_MS),
-      );
-      return (await json(response)) as Answer;
+      const timeoutMs = Math.min(waitMs + ANSWER_MS, MAX_DURATION_MS);
+      return (await json(await this.#send(method, path, timeoutMs, body))) as Answer;
     } catch (error) {
       throw explain(error, this.#options);
     }
@@ -88,24 +83,14 @@ export class Client {
 
   async *events(follow: boolean): AsyncIterable<VolumeEvent> {
     try {
-      const input = await this.#send(
-        'GET',
-        `/v1/events?follow=${follow}`,
-        undefined,
-        follow ? 0 : ANSWER_MS,
-      );
+      const input = await this.#send('GET', `/v1/events?follow=${follow}`, follow ? 0 : ANSWER_MS);
       for await (const line of createInterface({ input })) yield JSON.parse(line) as VolumeEvent;
     } catch (error) {
       throw explain(error, this.#options);
     }
   }
 
-  async #send(
-    method: string,
-    path: string,
-    body: string | undefined,
-    timeout: number,
-  ): Promise<IncomingMessage> {
+  async #send(method: string, path: string, timeout: number, body?: string) {
     const response = await new Promise<IncomingMessage>((resolve, reject) => {
       const sent = request(
         { socketPath: this.#socketPath, method, path, timeout, agent: false },

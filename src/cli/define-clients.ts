@@ -1,18 +1,18 @@
-import { Option, type Command } from 'commander';
-import type { ChangeOptions } from './commands/change.js';
-import type { EventsOptions } from './commands/events.js';
-import type { StatusOptions } from './commands/status.js';
+import { Option } from 'commander';
 import {
-  addRootSettings,
   durationOption,
-  examples,
   jsonOption,
   nonEmpty,
-  type Definition,
+  rootOptions,
+  textOption,
+  type CliCommand,
 } from './define.js';
 
-const client = (program: Command, name: string): Command =>
-  addRootSettings(program.command(name)).addOption(jsonOption());
+const client = (program: CliCommand, name: string): CliCommand =>
+  program
+    .command(name)
+    .settings(...rootOptions())
+    .addOption(jsonOption());
 
 const fileOption = (): Option =>
   new Option(
@@ -20,28 +20,22 @@ const fileOption = (): Option =>
     'a file, a folder, or - for standard input. May be repeated',
   ).argParser((path, earlier: string[] | undefined) => [...(earlier ?? []), nonEmpty(path)]);
 
-const namespaceOption = (): Option =>
-  new Option('-n, --namespace <name>', 'the namespace').argParser(nonEmpty);
+const namespaceOption = (): Option => textOption('-n, --namespace <name>', 'the namespace');
 
-const addWaiting = (command: Command, state: string): Command =>
+const addWaiting = (command: CliCommand, state: string): CliCommand =>
   command
     .option('--no-wait', `do not wait until the pods are ${state}`)
     .addOption(durationOption('--timeout <duration>', 'how long to wait', 120_000));
 
-export const defineClients: Definition = (program, finish) => {
+export function defineClients(program: CliCommand): void {
   addWaiting(client(program, 'apply'), 'ready')
     .description('add or change objects in a running daemon')
     .addOption(fileOption().makeOptionMandatory())
-    .addHelpText(
-      'after',
-      examples(
-        'mountwarden apply -f pod.yaml',
-        'kubectl get secret tls -o yaml | mountwarden apply -f -',
-      ),
+    .examples(
+      'mountwarden apply -f pod.yaml',
+      'kubectl get secret tls -o yaml | mountwarden apply -f -',
     )
-    .action(async (options: ChangeOptions) => {
-      finish(await (await import('./commands/change.js')).apply(options));
-    });
+    .runs(async () => (await import('./commands/change.js')).apply);
 
   addWaiting(client(program, 'delete'), 'gone')
     .description('delete objects, and tear down the volumes of pods')
@@ -49,13 +43,8 @@ export const defineClients: Definition = (program, finish) => {
     .argument('[names...]')
     .addOption(fileOption())
     .addOption(namespaceOption())
-    .addHelpText(
-      'after',
-      examples('mountwarden delete pod web -n shop', 'mountwarden delete -f pod.yaml'),
-    )
-    .action(async (kind: string | undefined, names: string[], options: ChangeOptions) => {
-      finish(await (await import('./commands/change.js')).remove(kind, names, options));
-    });
+    .examples('mountwarden delete pod web -n shop', 'mountwarden delete -f pod.yaml')
+    .runs(async () => (await import('./commands/change.js')).remove);
 
   client(program, 'status')
     .description('show the pods, or one of them, and why anything waits')
@@ -67,24 +56,17 @@ export const defineClients: Definition = (program, finish) => {
         .conflicts('json'),
     )
     .option('-c, --container <name>', 'with --args, which container')
-    .addHelpText(
-      'after',
-      examples(
-        'mountwarden status',
-        'mountwarden status web --json',
-        'mounts=$(mountwarden status web --args podman) && podman run $mounts nginx',
-        'mounts=$(mountwarden status web --args docker) && eval "docker run $mounts nginx"',
-      ),
+    .examples(
+      'mountwarden status',
+      'mountwarden status web --json',
+      'mounts=$(mountwarden status web --args podman) && podman run $mounts nginx',
+      'mounts=$(mountwarden status web --args docker) && eval "docker run $mounts nginx"',
     )
-    .action(async (pod: string | undefined, options: StatusOptions) => {
-      finish(await (await import('./commands/status.js')).status(pod, options));
-    });
+    .runs(async () => (await import('./commands/status.js')).status);
 
   client(program, 'events')
     .description("show the daemon's latest events")
     .option('-f, --follow', 'go on showing new ones')
-    .addHelpText('after', examples('mountwarden events --follow'))
-    .action(async (options: EventsOptions) => {
-      finish(await (await import('./commands/events.js')).events(options));
-    });
-};
+    .examples('mountwarden events --follow')
+    .runs(async () => (await import('./commands/events.js')).events);
+}

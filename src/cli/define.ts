@@ -1,18 +1,12 @@
 /** What command definitions are made of. Nothing here loads a command's implementation. */
-import { InvalidArgumentError, Option, type Command } from 'commander';
+import { Command, InvalidArgumentError, Option } from 'commander';
 import { MAX_DURATION_MS, formatDuration, parseDuration } from '../base/duration.js';
 import { UsageError } from './exit.js';
-
-/** Adds commands to the program. Each action passes its exit status to `finish`. */
-export type Definition = (program: Command, finish: (status: number) => void) => void;
 
 export interface RootOptions {
   root: string;
   mountNamespace?: string | undefined;
 }
-
-export const examples = (...lines: string[]): string =>
-  `\nExamples:\n${lines.map((line) => `  ${line}`).join('\n')}`;
 
 export function duration(text: string): number {
   const ms = parseDuration(text);
@@ -35,59 +29,75 @@ export function positiveInteger(text: string): number {
 export const durationOption = (flags: string, description: string, defaultMs: number): Option =>
   new Option(flags, description).argParser(duration).default(defaultMs, formatDuration(defaultMs));
 
+export const textOption = (flags: string, description: string): Option =>
+  new Option(flags, description).argParser(nonEmpty);
+
+export const detachAfterOption = (): Option =>
+  new Option('--detach-after <duration>', 'when a busy mount is detached lazily, or "never"')
+    .argParser((text) => (text === 'never' ? Infinity : duration(text)))
+    .default(5000, '5s');
+
 export const jsonOption = (): Option => new Option('--json', 'print JSON');
 
-/** Adds options that `--some-flag` or MOUNTWARDEN_SOME_FLAG can give. The flag wins. */
-export function addSettings(command: Command, ...options: Option[]): Command {
-  for (const option of options) {
-    const variable = `MOUNTWARDEN_${option.name().toUpperCase().replaceAll('-', '_')}`;
-    command.addOption(option.env(variable));
-    if (!option.isBoolean()) continue;
-    // To commander any value means yes, "false" too.
-    command.on(`optionEnv:${option.name()}`, () => {
-      const value = process.env[variable] ?? '';
-      const isOn = /^(1|true|yes|on)$/i.test(value);
-      if (!isOn && !/^(0|false|no|off|)$/i.test(value)) {
-        throw new UsageError(`${variable} must be true or false`);
-      }
-      command.setOptionValueWithSource(option.attributeName(), isOn, 'env');
-    });
-  }
-  return command;
-}
-
 export const mountNamespaceOption = (): Option =>
-  new Option(
+  textOption(
     '--mount-namespace <path>',
     'resolve paths in this mount namespace, such as /proc/1/ns/mnt',
-  ).argParser(nonEmpty);
-
-export const addRootSettings = (command: Command): Command =>
-  addSettings(
-    command,
-    new Option('--root <dir>', 'where the volumes are kept')
-      .argParser(nonEmpty)
-      .default('/var/lib/mountwarden'),
-    mountNamespaceOption(),
   );
+
+export const rootOptions = (): Option[] => [
+  textOption('--root <dir>', 'where the volumes are kept').default('/var/lib/mountwarden'),
+  mountNamespaceOption(),
+];
+
+const LOG_LEVELS = ['debug', 'info', 'warn', 'error', 'silent'];
+const LOG_FORMATS = ['json', 'text'];
 
 /** For a command that keeps running. They give `LogOptions` and `metricsAddress`. */
-export const addServiceSettings = (command: Command): Command =>
-  addSettings(
-    command,
-    new Option(
-      '--metrics-address <host:port>',
-      'serve /metrics, /healthz and /readyz, and nothing else, over TCP',
-    ),
-    new Option('--log-level <level>', 'the least that is logged (default: info)').choices([
-      'debug',
-      'info',
-      'warn',
-      'error',
-      'silent',
-    ]),
-    new Option('--log-format <format>', 'default: text on a terminal, otherwise json').choices([
-      'json',
-      'text',
-    ]),
-  );
+export const serviceOptions = (): Option[] => [
+  new Option(
+    '--metrics-address <host:port>',
+    'serve /metrics, /healthz and /readyz, and nothing else, over TCP',
+  ),
+  new Option('--log-level <level>', 'the least that is logged (default: info)').choices(LOG_LEVELS),
+  new Option('--log-format <format>', 'default: text on a terminal, otherwise json').choices(
+    LOG_FORMATS,
+  ),
+];
+
+export class CliCommand extends Command {
+  override createCommand(name?: string): CliCommand {
+    return new CliCommand(name);
+  }
+
+  examples(...lines: string[]): this {
+    return this.addHelpText('after', ['\nExamples:', ...lines].join('\n  '));
+  }
+
+  /** Adds options that `--some-flag` or MOUNTWARDEN_SOME_FLAG can give. The flag wins. */
+  settings(...options: Option[]): this {
+    for (const option of options) {
+      const variable = `MOUNTWARDEN_${option.name().toUpperCase().replaceAll('-', '_')}`;
+      this.addOption(option.env(variable));
+      if (!option.isBoolean()) continue;
+      // To commander any value means yes, "false" too.
+      this.on(`optionEnv:${option.name()}`, () => {
+        const value = process.env[variable] ?? '';
+        const isOn = /^(1|true|yes|on)$/i.test(value);
+        if (!isOn && !/^(0|false|no|off|)$/i.test(value)) {
+          throw new UsageError(`${variable} must be true or false`);
+        }
+        this.setOptionValueWithSource(option.attributeName(), isOn, 'env');
+      });
+    }
+    return this;
+  }
+
+  /** Loads the implementation once chosen. It takes the arguments and options, and gives the status. */
+  runs(load: () => Promise<(...given: never[]) => Promise<number>>): this {
+    return this.action(async () => {
+      const given: unknown[] = [...(this.processedArgs as unknown[]), this.optsWithGlobals()];
+      process.exitCode = await (await load())(...(given as never[]));
+    });
+  }
+}

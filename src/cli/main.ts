@@ -3,7 +3,7 @@ import { createRequire } from 'node:module';
 import type * as Check from './commands/check.js';
 import { exitWith } from './exit.js';
 
-/** `require` reads each module directly, where `import` takes several trips to a thread. */
+/** `require` reads each module directly, while `import` waits for libuv's threads several times. */
 async function loadCheck(): Promise<typeof Check> {
   if (!process.features.require_module) return import('./commands/check.js');
   return createRequire(import.meta.url)('./commands/check.js') as typeof Check;

@@ -9,6 +9,8 @@ const COLOURS = { red: 31, green: 32, yellow: 33, dim: 2 } as const;
 export type Colour = keyof typeof COLOURS;
 export type Cell = string | number | undefined | { text: string; colour: Colour | undefined };
 
+type Row = readonly Cell[];
+
 /** Lines must be printable already. Gives false once nobody reads them. */
 export const print = (...lines: string[]): boolean =>
   write(1, lines.map((line) => `${line}\n`).join(''));
@@ -30,7 +32,7 @@ export function paint(text: string, colour: Colour | undefined): string {
 }
 
 /** Aligns and escapes the cells. A column that is empty in every row is left out. */
-export function table(headings: readonly string[], rows: readonly (readonly Cell[])[]): string[] {
+export function table(headings: readonly string[], rows: readonly Row[]): string[] {
   const cells = [headings, ...rows].map((row) =>
     headings.map((_, column) => {
       const cell = row[column] ?? '';
@@ -39,10 +41,9 @@ export function table(headings: readonly string[], rows: readonly (readonly Cell
       return { text: printable(text), colour };
     }),
   );
+  const body = cells.slice(1);
   const widths = headings.map((heading, column) => {
-    const widest = cells
-      .slice(1)
-      .reduce((most, row) => Math.max(most, row[column]?.text.length ?? 0), 0);
+    const widest = body.reduce((most, row) => Math.max(most, row[column]?.text.length ?? 0), 0);
     return widest === 0 ? 0 : Math.max(widest, heading.length);
   });
   return cells.map((row) =>
@@ -58,10 +59,8 @@ export function table(headings: readonly string[], rows: readonly (readonly Cell
   );
 }
 
-export const printTable = (
-  headings: readonly string[],
-  rows: readonly (readonly Cell[])[],
-): boolean => print(table(headings, rows).join('\n'));
+export const printTable = (headings: readonly string[], rows: readonly Row[]): boolean =>
+  print(table(headings, rows).join('\n'));
 
 export const counted = (count: number, noun: string): string =>
   `${count} ${noun}${count === 1 ? '' : 's'}`;

@@ -1,7 +1,7 @@
 import { createRequire } from 'node:module';
-import { Command, CommanderError } from 'commander';
+import { CommanderError } from 'commander';
 import { whenLogIsWritten } from '../service/log-output.js';
-import { examples, type Definition } from './define.js';
+import { CliCommand } from './define.js';
 import { defineClients } from './define-clients.js';
 import { defineDoctor } from './define-doctor.js';
 import { defineMountCommands } from './define-mounts.js';
@@ -10,18 +10,9 @@ import { EXIT } from './exit.js';
 import { write } from './write.js';
 import { printable } from './output.js';
 
-/** In the order of the help. Each imports its implementation only when it is chosen. */
-const DEFINITIONS: Definition[] = [
-  defineRun,
-  defineClients,
-  defineQuarantine,
-  defineMountCommands,
-  defineDoctor,
-];
-
 export async function runProgram(words: string[]): Promise<number> {
   const { version } = createRequire(import.meta.url)('../../package.json') as { version: string };
-  const program = new Command('mountwarden')
+  const program = new CliCommand('mountwarden')
     .description('Sets up and tears down the volumes of pods on one Linux node.')
     .version(version)
     .exitOverride()
@@ -31,19 +22,24 @@ export async function runProgram(words: string[]): Promise<number> {
       outputError: (text, send) => send(text.split('\n').map(printable).join('\n')),
     })
     .showHelpAfterError('Add --help for usage.')
+    .examples(
+      'mountwarden run --manifests /etc/mountwarden/manifests',
+      'mountwarden apply -f pod.yaml',
+      'mountwarden holders /mnt/data',
+    )
     .addHelpText(
       'after',
-      examples(
-        'mountwarden run --manifests /etc/mountwarden/manifests',
-        'mountwarden apply -f pod.yaml',
-        'mountwarden holders /mnt/data',
-      ) + '\n\nThe exit status is 0 for done or yes, 1 for failed or no, and 2 for bad input.',
+      '\nThe exit status is 0 for done or yes, 1 for failed or no, and 2 for bad input.',
     );
-  let status: number = EXIT.done;
-  for (const define of DEFINITIONS) define(program, (given) => (status = given));
+  // In the order of the help.
+  defineRun(program);
+  defineClients(program);
+  defineQuarantine(program);
+  defineMountCommands(program);
+  defineDoctor(program);
   try {
     await program.parseAsync(words, { from: 'user' });
-    return status;
+    return Number(process.exitCode ?? EXIT.done);
   } catch (error) {
     if (!(error instanceof CommanderError)) throw error;
     return error.exitCode === 0 ? EXIT.done : EXIT.badInput;

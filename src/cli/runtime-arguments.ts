@@ -51,7 +51,7 @@ export function runtimeArguments(
     ),
     ...devices.map(({ source, path }) => `--device=${source}:${path}`),
   ];
-  // Escaping one would give a path that is not the volume's.
+  // A control character can't be escaped here: that would name a different path.
   const odd = words.find((word) => printable(word) !== word);
   if (odd) throw new Error(`a path has a control character, so use --json: ${printable(odd)}`);
   return words.map(quoted).join(' ');

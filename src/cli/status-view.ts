@@ -1,5 +1,5 @@
 /** Pods and devices, as tables. */
-import type { DeviceStatus, PodStatus, Status, VolumeStatus } from '../frontends/pods/status.js';
+import type { DeviceStatus, PodStatus, VolumeStatus } from '../frontends/pods/status.js';
 import { formatDuration } from '../base/duration.js';
 import { print, printTable, type Cell, type Colour } from './output.js';
 
@@ -12,40 +12,40 @@ const PHASE_COLOURS: Partial<Record<string, Colour>> = {
   recovered: 'dim',
 };
 
-export const phaseCell = (phase: string): Cell => ({ text: phase, colour: PHASE_COLOURS[phase] });
+const phaseCell = (phase: string): Cell => ({ text: phase, colour: PHASE_COLOURS[phase] });
 
 export const labelOf = (pod: { name: string; namespace: string; uid: string }): string =>
   pod.name ? `${pod.namespace}/${pod.name}` : pod.uid;
 
-export const sortedPods = (pods: readonly PodStatus[]): PodStatus[] =>
+const sortedPods = (pods: readonly PodStatus[]): PodStatus[] =>
   pods.toSorted((first, second) => (labelOf(first) < labelOf(second) ? -1 : 1));
 
-function explain(waiting: PodStatus | VolumeStatus | DeviceStatus): string | undefined {
+function explain(waiting: PodStatus | VolumeStatus | DeviceStatus): string {
   const { reason, message, attempts, nextRetryAt } = waiting;
-  if (reason === undefined) return undefined;
+  if (reason === undefined) return waiting.phase;
   const retry = nextRetryAt && formatDuration(Date.parse(nextRetryAt) - Date.now());
   return `${reason}: ${message}${retry ? ` (attempt ${attempts}, next in ${retry})` : ''}`;
 }
 
+const isSettled = ({ phase }: PodStatus | VolumeStatus) =>
+  phase === 'ready' || phase === 'recovered';
+
+function waitsOfPod(pod: PodStatus): string[] {
+  const subject = `pod ${labelOf(pod)}`;
+  const lines = pod.volumes
+    .filter((volume) => !isSettled(volume))
+    .map((volume) => `${subject}, volume ${volume.name}: ${explain(volume)}`);
+  const isUnexplained = lines.length === 0 && !isSettled(pod);
+  return pod.reason || isUnexplained ? [...lines, `${subject}: ${explain(pod)}`] : lines;
+}
+
 /** One line for each thing that is not done, with its reason. */
-export function waitsOf({ pods, devices }: Status): string[] {
-  const ofPod = (pod: PodStatus): string[] => {
-    const lines = pod.volumes
-      .filter(({ phase }) => phase !== 'ready' && phase !== 'recovered')
-      .map(
-        (volume) =>
-          `pod ${labelOf(pod)}, volume ${volume.name}: ${explain(volume) ?? volume.phase}`,
-      );
-    const isUnexplained = lines.length === 0 && pod.phase !== 'ready' && pod.phase !== 'recovered';
-    if (pod.reason || isUnexplained)
-      lines.push(`pod ${labelOf(pod)}: ${explain(pod) ?? pod.phase}`);
-    return lines;
-  };
+export function waitsOf(pods: readonly PodStatus[], devices: readonly DeviceStatus[] = []) {
   return [
-    ...sortedPods(pods).flatMap(ofPod),
+    ...sortedPods(pods).flatMap(waitsOfPod),
     ...devices
       .filter(({ reason, phase }) => reason !== undefined || phase === 'releasing')
-      .map((device) => `device ${device.id}: ${explain(device) ?? device.phase}`),
+      .map((device) => `device ${device.id}: ${explain(device)}`),
   ];
 }
 

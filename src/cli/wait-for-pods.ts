@@ -1,7 +1,9 @@
 /** Waits on the daemon for pods, and shows why it takes long. */
 import { setTimeout as sleep } from 'node:timers/promises';
+import { mapLimited } from '../base/collections.js';
 import { ApiError, type ChangeReport, type DaemonStatus } from '../daemon/api/protocol.js';
 import type { ObjectRef } from '../drivers/kubernetes/objects.js';
+import type { PodStatus } from '../frontends/pods/status.js';
 import type { Client } from './client.js';
 import { formatDuration } from '../base/duration.js';
 import { write } from './write.js';
@@ -13,20 +15,24 @@ const PROGRESS_MS = 500;
 const FIRST_POLL_MS = 20;
 const CLEAR_LINE = '\r\x1b[K';
 
-const nameOf = ({ namespace, name }: { namespace?: string | undefined; name: string }): string =>
-  `${namespace}/${name}`;
+const nameOf = ({ namespace, name }: Omit<ObjectRef, 'kind'>): string => `${namespace}/${name}`;
+
+const podsOf = async (client: Client, names?: ReadonlySet<string>): Promise<PodStatus[]> =>
+  (await client.call<DaemonStatus>('GET', '/v1/status')).pods.filter(
+    (pod) => names?.has(nameOf(pod)) ?? true,
+  );
 
 /** A terminal gets one line that changes. Anything else gets each reason once. */
-function showProgress(read: () => Promise<DaemonStatus>, left: () => number): () => void {
+function showProgress(client: Client, left: ReadonlySet<string>): () => void {
   const seen = new Set<string>();
   let isOver = false;
   const show = async (): Promise<void> => {
-    const waits = waitsOf(await read()).map((line) =>
+    const waits = waitsOf(await podsOf(client, left)).map((line) =>
       printable(line.replace(/ \(attempt .*$/, '')),
     );
     if (isOver) return;
     if (isTerminal(2)) {
-      const line = `waiting for ${counted(left(), 'pod')}. ${waits[0] ?? ''}`;
+      const line = `waiting for ${counted(left.size, 'pod')}. ${waits[0] ?? ''}`;
       write(2, CLEAR_LINE + line.slice(0, (process.stderr.columns || 80) - 1));
     } else {
       for (const line of waits)
@@ -50,38 +56,27 @@ export async function waitForPods(
   timeoutMs: number,
 ) {
   const left = new Set(pods.map(nameOf));
-  const statusOf = async (names: ReadonlySet<string>): Promise<DaemonStatus> => {
-    const status = await client.call<DaemonStatus>('GET', '/v1/status');
-    return { ...status, pods: status.pods.filter((pod) => names.has(nameOf(pod))), devices: [] };
-  };
   const endsAt = performance.now() + timeoutMs;
-  const queue = [...left];
   let failure: string | undefined;
-  const work = async (): Promise<void> => {
-    for (let name = queue.shift(); name !== undefined; name = queue.shift()) {
-      const waitMs = Math.max(0, Math.round(endsAt - performance.now()));
-      try {
-        await client.call('GET', `/v1/pods/${name}/wait?until=${until}&timeoutMs=${waitMs}`, {
-          waitMs,
-        });
-        left.delete(name);
-      } catch (error) {
-        if (!(error instanceof ApiError)) throw error;
-        if (error.code === 'ETIMEDOUT') failure = `timed out after ${formatDuration(timeoutMs)}`;
-        else failure ??= error.code === 'PodFailed' ? 'a pod has failed' : error.message;
-      }
+  const waitFor = async (name: string): Promise<void> => {
+    const waitMs = Math.max(0, Math.round(endsAt - performance.now()));
+    const path = `/v1/pods/${name}/wait?until=${until}&timeoutMs=${waitMs}`;
+    try {
+      await client.call('GET', path, { waitMs });
+      left.delete(name);
+    } catch (error) {
+      if (!(error instanceof ApiError)) throw error;
+      if (error.code === 'ETIMEDOUT') failure = `timed out after ${formatDuration(timeoutMs)}`;
+      else failure ??= error.code === 'PodFailed' ? 'a pod has failed' : error.message;
     }
   };
-  const endProgress = showProgress(
-    () => statusOf(left),
-    () => left.size,
-  );
-  await Promise.all(Array.from({ length: WAITS_AT_ONCE }, work)).finally(endProgress);
+  const endProgress = showProgress(client, left);
+  await mapLimited([...left], WAITS_AT_ONCE, waitFor).finally(endProgress);
 
-  const status = await statusOf(new Set(pods.map(nameOf)));
+  const latest = await podsOf(client, new Set(pods.map(nameOf)));
   const state = until === 'ready' ? 'not ready' : 'still there';
-  const lines = [`${failure}. These are ${state}:`, ...waitsOf(status)];
-  return { pods: status.pods, complaint: failure && lines.map(printable).join('\n') };
+  const lines = [`${failure}. These are ${state}:`, ...waitsOf(latest)];
+  return { pods: latest, complaint: failure && lines.map(printable).join('\n') };
 }
 
 /**
@@ -98,8 +93,7 @@ export async function complaintAboutUpdates(
   if (applied.size + reading.size === 0) return undefined;
   const endsAt = performance.now() + (timeoutMs ?? 0);
   for (let pauseMs = FIRST_POLL_MS; ; pauseMs = Math.min(pauseMs * 2, PROGRESS_MS)) {
-    const { pods } = await client.call<DaemonStatus>('GET', '/v1/status');
-    const touched = pods.map((pod) => ({
+    const touched = (await podsOf(client)).map((pod) => ({
       ...pod,
       volumes: pod.volumes.filter(
         ({ name }) => applied.has(nameOf(pod)) || reading.has(`${pod.uid}/${name}`),
@@ -117,10 +111,7 @@ export async function complaintAboutUpdates(
     const lines =
       stale.length > 0 ? ['these volumes are stale, and keep their old contents:', ...stale] : [];
     if (unfinished.length > 0 && timeoutMs !== undefined) {
-      lines.push(
-        'timed out. These are not updated yet:',
-        ...waitsOf({ pods: unfinished, devices: [] }),
-      );
+      lines.push('timed out. These are not updated yet:', ...waitsOf(unfinished));
     }
     return lines.map(printable).join('\n') || undefined;
   }

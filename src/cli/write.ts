@@ -1,6 +1,6 @@
 const FINAL_FLUSH_MS = 1000;
 
-// Importing node:fs would load its streams and promises too, which `check` has no time for.
+// Importing node:fs would load its streams and promises too, which slows down each `check`.
 const { writeSync } = process.getBuiltinModule('node:fs');
 
 export const codeOf = (error: unknown): unknown => (error as { code?: unknown } | undefined)?.code;
@@ -18,7 +18,7 @@ export function write(descriptor: 1 | 2, text: string): boolean {
         if (descriptor === 2) return false;
         throw error;
       }
-      // Another process has made the pipe non-blocking. Results wait for it, and remarks don't.
+      // Another process has made the pipe non-blocking. Only standard error gives up waiting.
       if (descriptor === 2 && Date.now() - startedAt > FINAL_FLUSH_MS) return false;
       Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 5);
     }

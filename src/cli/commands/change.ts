@@ -1,5 +1,5 @@
 /** apply and delete. */
-import { MAX_BODY_BYTES, type ChangeReport } from '../../daemon/api/protocol.js';
+import { MAX_BODY_BYTES, type ChangeReport, type ObjectResult } from '../../daemon/api/protocol.js';
 import type { ObjectRef } from '../../drivers/kubernetes/objects.js';
 import { Client } from '../client.js';
 import type { RootOptions } from '../define.js';
@@ -8,7 +8,7 @@ import { complain, print, printJson, printable } from '../output.js';
 import { printVolumes } from '../status-view.js';
 import { complaintAboutUpdates, waitForPods } from '../wait-for-pods.js';
 
-export interface ChangeOptions extends RootOptions {
+interface ChangeOptions extends RootOptions {
   filename?: string[] | undefined;
   namespace?: string | undefined;
   wait: boolean;
@@ -43,16 +43,9 @@ async function finish(
   until: 'ready' | 'gone',
   options: ChangeOptions,
 ): Promise<number> {
-  if (!options.json) {
-    print(
-      report.objects
-        .map(
-          ({ kind, name, result }) =>
-            `${kind.toLowerCase()}/${name} ${result === 'absent' ? 'was not there' : result}`,
-        )
-        .join('\n'),
-    );
-  }
+  const lineOf = ({ kind, name, result }: ObjectResult): string =>
+    `${kind.toLowerCase()}/${name} ${result === 'absent' ? 'was not there' : result}`;
+  if (!options.json) print(report.objects.map(lineOf).join('\n'));
   const pods = report.objects.filter(({ kind, result }) => kind === 'Pod' && result !== 'absent');
   const endsAt = performance.now() + options.timeout;
   const outcome =

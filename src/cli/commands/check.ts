@@ -1,4 +1,4 @@
-// This goes straight to the addon: each module that it loads adds to the time of every call.
+// This calls the addon directly, since every module that it imports slows down each `check`.
 import { messageOf } from '../../base/errors.js';
 import { createPool, dispatch } from '../../mount/native/dispatch.js';
 import { step } from '../../mount/native/step.js';

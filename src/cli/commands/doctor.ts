@@ -30,7 +30,7 @@ export const doctor = (pod: string | undefined, options: DoctorOptions): Promise
     const findings = diagnosis.cases.flatMap((each) =>
       each.findings.map((finding) => ({ ...finding, pod: each.pod })),
     );
-    // A list that was asked for and didn't come leaves health unknown.
+    // If a pod list was asked for and can't be trusted, the node is not known to be healthy.
     const isInDoubt = diagnosis.doubt !== undefined || diagnosis.newer.length > 0;
     const healthy = findings.length === 0 && !(examiner.source && isInDoubt);
     if (options.json) printJson({ healthy, ...contextOf(examiner, diagnosis), findings });

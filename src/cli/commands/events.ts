@@ -2,16 +2,16 @@ import type { VolumeEvent } from '../../frontends/pods/events.js';
 import { Client } from '../client.js';
 import type { RootOptions } from '../define.js';
 import { EXIT } from '../exit.js';
-import { complain, paint, print, printJson, printTable, printable } from '../output.js';
+import { complain, paint, print, printable, printJson, printTable, type Cell } from '../output.js';
 import { labelOf } from '../status-view.js';
 
-export interface EventsOptions extends RootOptions {
+interface EventsOptions extends RootOptions {
   follow?: boolean | undefined;
   json?: boolean | undefined;
 }
 
 const HEADINGS = ['TIME', 'TYPE', 'REASON', 'OBJECT', 'MESSAGE'];
-/** A stream can't be measured first. */
+/** With --follow, each row is printed before the widest is known. */
 const WIDTHS = [20, 7, 23, 28, 0];
 
 function cellsOf({ time, type, reason, pod, volume, device, message }: VolumeEvent): string[] {
@@ -28,11 +28,11 @@ const lineOf = (cells: string[]): string =>
 
 export async function events(options: EventsOptions): Promise<number> {
   const { follow = false, json } = options;
-  const rows: string[][] = [];
+  const rows: Cell[][] = [];
   let isFirst = true;
   for await (const event of (await Client.connect(options)).events(follow)) {
     if (!json && !follow) {
-      rows.push(cellsOf(event));
+      rows.push(cellsOf(event).map((text) => ({ text, colour: colourOf(text) })));
       continue;
     }
     if (!json && isFirst) print(lineOf(HEADINGS));
@@ -40,11 +40,7 @@ export async function events(options: EventsOptions): Promise<number> {
     if (!(json ? printJson(event, 0) : print(lineOf(cellsOf(event))))) return EXIT.done;
   }
   if (follow) throw new Error('the daemon went away');
-  if (rows.length > 0)
-    printTable(
-      HEADINGS,
-      rows.map((row) => row.map((text) => ({ text, colour: colourOf(text) }))),
-    );
+  if (rows.length > 0) printTable(HEADINGS, rows);
   else if (!json) complain('there are no events');
   return EXIT.done;
 }

@@ -6,7 +6,7 @@ import { EXIT, UsageError } from '../exit.js';
 import { withExaminer } from './doctor.js';
 import type { SweepCommandOptions } from './sweep.js';
 
-export interface GuardCommandOptions extends SweepCommandOptions, LogOptions {
+interface GuardCommandOptions extends SweepCommandOptions, LogOptions {
   interval: number;
   maxRepairs: number;
   metricsAddress?: string | undefined;

@@ -11,7 +11,7 @@ import { formatDuration } from '../../base/duration.js';
 import { EXIT, UsageError } from '../exit.js';
 import { complain, print, printJson, printTable, printable } from '../output.js';
 
-export interface PurgeOptions extends RootOptions {
+interface PurgeOptions extends RootOptions {
   olderThan?: number | undefined;
 }
 
@@ -28,7 +28,7 @@ async function openQuarantine({ root, mountNamespace }: RootOptions) {
     if (!(await namesIn(place)).includes(PODS)) {
       throw new RootError('ForeignRoot', `${error.message}, nor a kubelet's`);
     }
-    // A kubelet's root has no mark of ours, so only what sweep has named is taken for ours.
+    // The directory may be someone else's, so only entries named as sweep names them count.
     const quarantine = place.child(QUARANTINE);
     const entries = await listQuarantine(quarantine);
     return { quarantine, entries: entries.filter(({ id }) => isQuarantineId(id)) };
@@ -37,7 +37,7 @@ async function openQuarantine({ root, mountNamespace }: RootOptions) {
 
 const ageOf = (time: string | undefined): number => Date.now() - Date.parse(time ?? '');
 
-export async function list(options: RootOptions & { json?: boolean }): Promise<number> {
+export async function listEntries(options: RootOptions & { json?: boolean }): Promise<number> {
   const { entries } = await openQuarantine(options);
   if (options.json) printJson(entries);
   else if (entries.length === 0) complain('the quarantine is empty');

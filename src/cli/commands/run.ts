@@ -6,7 +6,7 @@ import { EXIT, UsageError } from '../exit.js';
 import { complain, print, printJson, printable } from '../output.js';
 import { printDevices, printVolumes, waitsOf } from '../status-view.js';
 
-export interface RunOptions extends EngineSettings, LogOptions {
+interface RunCommandOptions extends EngineSettings, LogOptions {
   manifests?: string | undefined;
   once?: boolean | undefined;
   json?: boolean | undefined;
@@ -14,7 +14,7 @@ export interface RunOptions extends EngineSettings, LogOptions {
   metricsAddress?: string | undefined;
 }
 
-/** path.resolve would take `link/..` as text, which is not where the kernel looks. */
+/** Not path.resolve, which drops `link/..` as text where the kernel follows the symlink. */
 const absolute = (path: string): string =>
   path.startsWith('/') ? path : `${process.cwd()}/${path}`;
 
@@ -25,7 +25,7 @@ async function readInput(path: string) {
   return { path: path === '-' ? path : absolute(path), objects };
 }
 
-async function runOnce(options: RunOptions): Promise<number> {
+async function runOnce(options: RunCommandOptions): Promise<number> {
   // Before the root is touched, so that bad input changes nothing.
   const manifests =
     options.manifests === undefined ? undefined : await readInput(options.manifests);
@@ -50,7 +50,7 @@ async function runOnce(options: RunOptions): Promise<number> {
       timeout: `timed out after ${formatDuration(options.timeout)}`,
       stopped: 'stopped before the work was done',
     }[end];
-    complain([`${headline}:`, ...waitsOf(status).map(printable)].join('\n'));
+    complain([`${headline}:`, ...waitsOf(status.pods, status.devices).map(printable)].join('\n'));
   }
   if (!status.isComplete) {
     complain(['no orphan was removed:', ...status.problems.map(printable)].join('\n'));
@@ -58,7 +58,7 @@ async function runOnce(options: RunOptions): Promise<number> {
   return end === 'done' && status.isComplete ? EXIT.done : EXIT.failed;
 }
 
-async function serve(options: RunOptions): Promise<number> {
+async function serve(options: RunCommandOptions): Promise<number> {
   const { manifests, metricsAddress } = options;
   if (manifests === '-') throw new UsageError('standard input can be read only with --once');
   const logger = await createLogger(options);
@@ -77,5 +77,5 @@ async function serve(options: RunOptions): Promise<number> {
   return EXIT.done;
 }
 
-export const run = (options: RunOptions): Promise<number> =>
+export const run = (options: RunCommandOptions): Promise<number> =>
   options.once ? runOnce(options) : serve(options);

@@ -11,7 +11,7 @@ import { complain, print, printJson, printTable, printable } from '../output.js'
 import { runtimeArguments } from '../runtime-arguments.js';
 import { labelOf, printDevices, printVolumes, staleOf, waitsOf } from '../status-view.js';
 
-export interface StatusOptions extends RootOptions {
+interface StatusOptions extends RootOptions {
   namespace?: string | undefined;
   json?: boolean | undefined;
   args?: 'podman' | 'docker' | undefined;
@@ -34,7 +34,7 @@ function findPod(pods: PodStatus[], wanted: string): PodStatus {
   return pod;
 }
 
-/** The OCI mounts say `rro` for IfPossible too, so only the pod tells where it is required. */
+/** The paths with `recursiveReadOnly: Enabled`. The OCI mounts say `rro` for IfPossible too. */
 async function mustRecurse(client: Client, pod: PodStatus, container: ContainerStatus) {
   if (!container.mounts.some(({ options }) => options.includes('rro'))) return [];
   const { object } = await client.call<{ object: Pod }>('GET', `/v1/objects/Pod/${labelOf(pod)}`);
@@ -52,12 +52,8 @@ async function printArguments(
 ): Promise<void> {
   // A runtime would bind the bare directory, and the container would write past the volume.
   if (pod.phase !== 'ready') {
-    throw new Error(
-      [
-        `${labelOf(pod)} is ${pod.phase}`,
-        ...waitsOf({ pods: [pod], devices: [] }).map(printable),
-      ].join('\n'),
-    );
+    const lines = [`${labelOf(pod)} is ${pod.phase}`, ...waitsOf([pod]).map(printable)];
+    throw new Error(lines.join('\n'));
   }
   const [container, another] = pod.containers.filter((each) =>
     name === undefined ? each.kind === 'container' : each.name === name,
@@ -98,7 +94,7 @@ function printPod(pod: PodStatus): void {
     print('');
     printTable(['CONTAINER', 'AT', 'MODE', 'SOURCE'], rows);
   }
-  printSection('Waiting:', waitsOf({ pods: [pod], devices: [] }));
+  printSection('Waiting:', waitsOf([pod]));
   printSection(STALE_TITLE, staleOf([pod]));
 }
 
@@ -117,15 +113,13 @@ export async function status(wanted: string | undefined, options: StatusOptions)
     if (pods.length > 0) printVolumes(pods);
     else complain('there are no pods');
     printDevices(all.devices);
-    printSection('Waiting:', waitsOf({ ...all, pods }));
+    printSection('Waiting:', waitsOf(pods, all.devices));
     printSection(STALE_TITLE, staleOf(pods));
+    const problems = all.problems.flatMap((problem) => problem.split('\n'));
     const title = all.isComplete
       ? 'Problems:'
       : 'Problems, which hold back the removal of orphans:';
-    printSection(
-      title,
-      all.problems.flatMap((problem) => problem.split('\n')),
-    );
+    printSection(title, problems);
   }
   return EXIT.done;
 }
