@@ -9,7 +9,7 @@ import type { DeviceRef, FoundConsumer, Owner, ReconcilerEvent } from './reconci
 import { Reconciler } from './reconciler/reconciler.js';
 import { consumersOf, DIRECTORY_MODE, type OwnerName } from '../store/layout.js';
 import { claimRoot, type Root } from '../store/root.js';
-import type { Driver, Staged } from './driver.js';
+import type { Driver } from './driver.js';
 import { DriftWatch } from './drift.js';
 import { Operations, type Admit } from './operations.js';
 import { findConsumers } from './recovery.js';
@@ -32,12 +32,12 @@ export interface CoreOptions {
   detachAfterMs?: number | undefined;
   concurrency?: number | undefined;
   around?: Around | undefined;
-  /** Those that are about no consumer. */
+  /** For events that concern no consumer. The others go to the consumer's front end. */
   onEvent: (event: ReconcilerEvent) => void;
 }
 
 /** What a front end gives the core. */
-export interface FrontEnd<W> extends Omit<Owner<W, unknown, Staged>, 'operations'> {
+export interface FrontEnd<W> extends Omit<Owner<W>, 'operations'> {
   name: OwnerName;
   admit: Admit<W>;
 }
@@ -45,7 +45,7 @@ export interface FrontEnd<W> extends Omit<Owner<W, unknown, Staged>, 'operations
 /** One root, one reconciler and one teardown, for whichever front ends it is asked to serve. */
 export class Core {
   readonly root: Root;
-  readonly reconciler: Reconciler<unknown, Staged>;
+  readonly reconciler: Reconciler;
   readonly #workspace: Workspace;
   readonly #stagings: Stagings;
   readonly #onEvent: CoreOptions['onEvent'];
@@ -85,10 +85,11 @@ export class Core {
       drift: new DriftWatch(root.place, (error) => this.#warn('FailedWatch', messageOf(error))),
       around: options.around ?? ((_operation, _driver, run) => run()),
     };
-    this.#stagings = new Stagings(this.#workspace, {
-      wake: () => this.reconciler.wakeDevices(),
-      onLost: (device, message) => this.reconciler.noteDeviceDrift(device, message),
-    });
+    this.#stagings = new Stagings(
+      this.#workspace,
+      () => this.reconciler.wakeDevices(),
+      (device, message) => this.reconciler.noteDeviceDrift(device, message),
+    );
     this.reconciler = new Reconciler({
       devices: this.#stagings,
       clock: systemClock,
@@ -99,21 +100,18 @@ export class Core {
   }
 
   /** The consumers of an owner that is not served stay as they are. `recover` comes next. */
-  serve<W extends Work>(frontEnd: FrontEnd<W>): Consumers<W, unknown, Staged> {
+  serve<W extends Work>(frontEnd: FrontEnd<W>): Consumers<W> {
     const operations = new Operations(this.#workspace, frontEnd, (uid, volume, message) =>
       consumers.noteDrift(uid, volume, message),
     );
-    const consumers: Consumers<W, unknown, Staged> = this.reconciler.serve({
-      ...frontEnd,
-      operations,
-    });
+    const consumers: Consumers<W> = this.reconciler.serve({ ...frontEnd, operations });
     return consumers;
   }
 
   /** Takes over the consumers that an earlier run left. `onFound` hears of each one first. */
   async recover(
     owner: OwnerName,
-    consumers: Pick<Consumers<unknown>, 'recover'>,
+    consumers: Consumers,
     onFound: (found: FoundConsumer) => void,
   ): Promise<void> {
     const { root, parentMode } = this.#workspace;
@@ -126,19 +124,13 @@ export class Core {
       const openUp = steps.change({ mode: (mode & 0o7777) | TRAVERSABLE_MODE });
       await root.run([openUp, steps.enter(directory), steps.change({ mode: parentMode })]);
     }
-    const found = await findConsumers(root, owner, {
-      deviceAt: ({ path }) => this.#binds.get(path),
-      onDamagedRecord: ({ message }) => this.#warn('DamagedRecord', message),
-    });
-    // A deletion that goes on could release a device whose other users are not known yet.
+    const onDamaged = ({ message }: Error) => this.#warn('DamagedRecord', message);
+    const found = await findConsumers(root, owner, { binds: this.#binds, onDamaged });
+    // A resumed deletion could otherwise release a device whose other users are not known yet.
     const resume = this.reconciler.pause();
     try {
-      await inSlices(
-        mapSliced(found, (each) => {
-          onFound(each);
-          consumers.recover(each);
-        }),
-      );
+      await inSlices(mapSliced(found, onFound));
+      await inSlices(mapSliced(found, (each) => consumers.recover(each)));
       const home = `${root.child(directory).path}/${prefix}`;
       for (const path of this.#binds.keys()) if (path.startsWith(home)) this.#binds.delete(path);
       this.reconciler.keepDevices(this.#binds.values());
@@ -164,12 +156,8 @@ export class Core {
 
   async #recoverDevices(): Promise<void> {
     const { shortage } = this.root.place.namespace.index;
-    if (shortage) {
-      this.#warn(
-        'FailedWatch',
-        `mounts are followed as on an older kernel: ${messageOf(shortage)}`,
-      );
-    }
+    const fallback = 'mounts are followed as on an older kernel';
+    if (shortage) this.#warn('FailedWatch', `${fallback}: ${messageOf(shortage)}`);
     const { staged, users } = await this.#stagings.recover();
     this.#binds = users;
     this.reconciler.recoverDevices(staged);

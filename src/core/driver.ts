@@ -1,6 +1,6 @@
-/** The contract of every kind of volume, built in or an embedder's. */
+/** The contract of every kind of volume, whether built in or added by an embedder. */
 import type { Place } from '../mount/place.js';
-import type { DeviceRef, OperationContext, VolumeReady } from './reconciler/ports.js';
+import type { DeviceOperations, DeviceRef, Staged, VolumeReady } from './reconciler/ports.js';
 import type { Contents } from '../teardown/site.js';
 import type { VolumeSetup } from './volume/setup.js';
 
@@ -32,38 +32,18 @@ export interface Driver<Spec = unknown, Request = unknown> {
 
 export type Ready = Pick<VolumeReady, 'path' | 'refreshInMs' | 'stale'>;
 
-export interface Staged {
-  /** What volumes bind. Its batches fail unless it still holds what was staged. */
-  source: Place;
-  mountId: number;
-  isRaw: boolean;
-  /** Such as /dev/nvme1n1. */
-  devicePath?: string | undefined;
-}
-
 export interface FoundStagings {
   staged: DeviceRef[];
-  /** Whose bind each mount in a consumer's directory is, by its path. */
+  /** By the path of a mount in a consumer's directory, the device that it is a bind of. */
   users: Map<string, DeviceRef>;
 }
 
-/**
- * Calls for one device never overlap, even past the deadline. Their signal aborts at the deadline,
- * at close, and for `stage` when the volume that asked is no longer wanted.
- */
-export interface Stager<Request = unknown> {
-  /** After this long the waiting volume is told, and the call counts as possibly done. */
+/** Mounts each of a driver's devices once, for all the consumers that bind it. */
+export interface Stager<Request = unknown> extends Omit<DeviceOperations<Request>, 'deadlineOf'> {
+  /** After this long a call's signal aborts, and the waiting volume is told. */
   readonly deadlineMs: number;
   /** What an earlier run left. */
   recover(): Promise<FoundStagings>;
-  /** Runs for each volume that is about to bind, so it adopts what is right and refuses a conflict. */
-  stage(
-    device: DeviceRef,
-    request: Request,
-    context: OperationContext & { readonly isRepair: boolean },
-  ): Promise<Staged>;
-  /** Resolves only once the device is safe to detach, or with false if it was never ours. */
-  unstage(device: DeviceRef, context: OperationContext): Promise<boolean>;
   close(): void;
 }
 

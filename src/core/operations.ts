@@ -1,7 +1,12 @@
 import { ignoring } from '../base/errors.js';
 import type { Place } from '../mount/place.js';
 import * as steps from '../mount/steps.js';
-import type { ConsumerOperations, OperationContext, SetUpOperation } from './reconciler/ports.js';
+import type {
+  ConsumerOperations,
+  OperationContext,
+  SetUpOperation,
+  TearDownOperation,
+} from './reconciler/ports.js';
 import * as layout from '../store/layout.js';
 import { CONSUMER_RECORD_FORMAT, type ConsumerRecord } from '../store/consumer-record.js';
 import { writeRecord } from '../store/record.js';
@@ -14,7 +19,6 @@ import {
 import type { Site } from '../teardown/site.js';
 import { tearDown, tearDownVolume } from '../teardown/tear-down.js';
 import { wipeSecrets } from '../teardown/wipe-secrets.js';
-import type { Staged } from './driver.js';
 import { setUpVolume, setupOf, type Work } from './set-up.js';
 import { orThrow, policyFor, type Workspace } from './workspace.js';
 
@@ -23,8 +27,8 @@ export type Admit<W> = (work: W, context: OperationContext) => Promise<void>;
 
 type OnDrift = (uid: string, volume: layout.VolumeLocation, message: string) => void;
 
-/** What the reconciler has done to one owner's directories and their volumes. */
-export class Operations<W extends Work> implements ConsumerOperations<W, unknown, Staged> {
+/** The reconciler's operations on one owner's directories and their volumes. */
+export class Operations<W extends Work> implements ConsumerOperations<W> {
   readonly #workspace: Workspace;
   readonly #home: ReturnType<typeof layout.consumersOf>;
   readonly #admit: Admit<W>;
@@ -42,7 +46,7 @@ export class Operations<W extends Work> implements ConsumerOperations<W, unknown
   }
 
   record(uid: string, record: ConsumerRecord): Promise<void> {
-    // No fsync: a power cut takes the mounts too, and a consumer is claimed without a record.
+    // No fsync: a power cut ends the mounts too, and a directory is adopted even with no record.
     const options = { durable: false, directoryMode: this.#workspace.parentMode };
     const file = this.#directoryOf(uid).child(layout.CONSUMER_RECORD);
     return writeRecord(CONSUMER_RECORD_FORMAT, file, record, options);
@@ -54,7 +58,7 @@ export class Operations<W extends Work> implements ConsumerOperations<W, unknown
     const mark = steps.writeFile(layout.DELETED_CONSUMER_RECORD, new Uint8Array(), { mode: 0o600 });
     const durably = (step: steps.Step) =>
       directory.run([step, steps.sync()]).catch(ignoring('ENOENT'));
-    // It may have no record, or the mark of an attempt whose sync failed, or no directory any more.
+    // With no record to rename, an empty one is the mark. With no directory, sync its removal.
     if ((await durably(rename)) || (await durably(steps.tolerating(mark, 'EEXIST')))) return;
     await directory.parent.run([steps.sync()]);
   }
@@ -74,7 +78,7 @@ export class Operations<W extends Work> implements ConsumerOperations<W, unknown
     return need && { plugin: driver.name, ...need };
   }
 
-  setUp(work: W, operation: SetUpOperation<Staged>) {
+  setUp(work: W, operation: SetUpOperation) {
     const { drift, around } = this.#workspace;
     const { driver, consumerUid, location } = work;
     const setup = setupOf(this.#workspace, this.#directoryOf(consumerUid), work, operation);
@@ -93,7 +97,7 @@ export class Operations<W extends Work> implements ConsumerOperations<W, unknown
   tearDown(
     uid: string,
     location: layout.VolumeLocation,
-    context: OperationContext & { readonly isWholeConsumer: boolean },
+    context: TearDownOperation,
   ): Promise<void> {
     const { root, drivers, drift, around } = this.#workspace;
     const driver = drivers.get(location.plugin);
@@ -126,7 +130,7 @@ export class Operations<W extends Work> implements ConsumerOperations<W, unknown
     };
   }
 
-  /** Apart from `setUp`, so that the callback, which lives long, holds on to nothing of that. */
+  /** A closure made in `setUp` would keep all its variables alive while the mounts are watched. */
   #reporterFor(uid: string, location: layout.VolumeLocation): (path: string) => void {
     return (path) => this.#onDrift(uid, location, `something else unmounted ${path}`);
   }

@@ -10,10 +10,12 @@ import { listVolumes } from '../teardown/consumer-directory.js';
 
 const AT_ONCE = 32;
 const MAX_RECORD_BYTES = 16 * 1024 * 1024;
+const UNREADABLE = ['ENOENT', 'EINVAL', 'EFBIG', 'ELOOP', 'EXDEV', 'EIO'] as const;
 
 interface Recovery {
-  deviceAt(volume: Place): DeviceRef | undefined;
-  onDamagedRecord(error: DamagedRecordError): void;
+  /** The staged device that is bound at each path. */
+  binds: ReadonlyMap<string, DeviceRef>;
+  onDamaged(error: DamagedRecordError): void;
 }
 
 async function findConsumer(
@@ -21,16 +23,7 @@ async function findConsumer(
   uid: string,
   recovery: Recovery,
 ): Promise<FoundConsumer> {
-  const read = (name: string) =>
-    tolerating(
-      readFile(name, MAX_RECORD_BYTES),
-      'ENOENT',
-      'EINVAL',
-      'EFBIG',
-      'ELOOP',
-      'EXDEV',
-      'EIO',
-    );
+  const read = (name: string) => tolerating(readFile(name, MAX_RECORD_BYTES), ...UNREADABLE);
   const [live, deleted] =
     (await consumer
       .run([read(layout.CONSUMER_RECORD), read(layout.DELETED_CONSUMER_RECORD)])
@@ -38,18 +31,14 @@ async function findConsumer(
   const bytes = deleted?.length ? deleted : live;
   let record: ConsumerRecord | undefined;
   try {
-    if (bytes)
-      record = decodeRecord(
-        CONSUMER_RECORD_FORMAT,
-        bytes,
-        consumer.child(layout.CONSUMER_RECORD).path,
-      );
+    const { path } = consumer.child(layout.CONSUMER_RECORD);
+    if (bytes) record = decodeRecord(CONSUMER_RECORD_FORMAT, bytes, path);
   } catch (error) {
     if (!(error instanceof DamagedRecordError)) throw error;
-    recovery.onDamagedRecord(error);
+    recovery.onDamaged(error);
   }
   const volumes = (await listVolumes(consumer)).map((location) => ({
-    device: recovery.deviceAt(consumer.child(layout.volumePath(location))),
+    device: recovery.binds.get(consumer.child(layout.volumePath(location)).path),
     ...location,
   }));
   return { uid, record, isDeleted: Boolean(deleted), volumes };

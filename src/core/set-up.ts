@@ -1,4 +1,4 @@
-/** One volume, from its work to ready. */
+/** Sets up one volume: its directory, its driver's part, and then its subPaths. */
 import { split } from '../base/paths.js';
 import { Place } from '../mount/place.js';
 import * as steps from '../mount/steps.js';
@@ -7,7 +7,7 @@ import * as layout from '../store/layout.js';
 import type { KnownMount } from '../teardown/known-mounts.js';
 import { tearDown } from '../teardown/tear-down.js';
 import { unmountSite } from '../teardown/unmount-site.js';
-import type { Driver, Staged } from './driver.js';
+import type { Driver } from './driver.js';
 import { layersAt } from './volume/ensure-mount.js';
 import { NOT_MOUNTED, rootOf, type VolumeOptions, type VolumeSetup } from './volume/setup.js';
 import { bindSubPaths, type SubPath } from './volume/sub-paths.js';
@@ -20,7 +20,7 @@ export interface Work extends VolumeOptions {
   readonly spec: unknown;
   readonly location: layout.VolumeLocation;
   readonly subPaths: readonly SubPath[];
-  /** What it asks for in vain. */
+  /** Options that it has and that are ignored, or are probably mistakes. */
   warnings?(isStaged: boolean): string[];
 }
 
@@ -28,7 +28,7 @@ export function setupOf(
   { root, parentMode }: Workspace,
   boundary: Place,
   work: Work,
-  context: OperationContext & Partial<Pick<SetUpOperation<Staged>, 'isRepair' | 'dependencies'>>,
+  context: OperationContext & Partial<Pick<SetUpOperation, 'isRepair' | 'dependencies'>>,
 ): VolumeSetup {
   const { location } = work;
   return {
@@ -92,7 +92,7 @@ async function isAsLeft(setup: VolumeSetup, left: KnownMount | undefined): Promi
 export async function setUpVolume(
   work: Work,
   setup: VolumeSetup,
-  { unchanged, starting, staged }: SetUpOperation<Staged>,
+  { unchanged, starting, staged }: SetUpOperation,
   known: readonly KnownMount[],
 ): Promise<{ ready: VolumeReady; mounts: WatchedMount[] }> {
   const { namespace, path } = setup.place;
@@ -103,7 +103,7 @@ export async function setUpVolume(
   }
   const left = known.find((mount) => mount.path === path);
   let ready: VolumeReady;
-  // A recheck comes at each start of a container, and must change nothing that the others have.
+  // A recheck comes at each start of a container, and must not disturb those that are running.
   if (unchanged && (await isAsLeft(setup, left))) {
     ready = unchanged;
     setup.isCovered = ready.isCovered ?? false;

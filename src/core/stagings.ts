@@ -1,31 +1,33 @@
-import type { DeviceOperations, DeviceRef, OperationContext } from './reconciler/ports.js';
-import type { FoundStagings, OpenStager, Staged, Stager } from './driver.js';
+import type {
+  DeviceOperations,
+  DeviceRef,
+  OperationContext,
+  StageContext,
+  Staged,
+} from './reconciler/ports.js';
+import type { FoundStagings, OpenStager, Stager } from './driver.js';
 import type { Workspace } from './workspace.js';
 
-export interface StagingListener {
-  /** A device may have appeared. */
-  wake(): void;
-  onLost(device: DeviceRef, message: string): void;
-}
+type OnLost = (device: DeviceRef, message: string) => void;
 
-const watchOwner = ({ plugin, id }: DeviceRef): string => `device ${plugin}/${id}`;
+const watchKey = ({ plugin, id }: DeviceRef): string => `device ${plugin}/${id}`;
 
 /** Sends each device's operations to its driver's stager, and watches what that has mounted. */
-export class Stagings implements DeviceOperations<unknown, Staged> {
+export class Stagings implements DeviceOperations {
   readonly #workspace: Workspace;
-  readonly #listener: StagingListener;
+  readonly #onLost: OnLost;
   readonly #byDriver = new Map<string, Stager>();
 
-  constructor(workspace: Workspace, listener: StagingListener) {
+  constructor(workspace: Workspace, wake: () => void, onLost: OnLost) {
     this.#workspace = workspace;
-    this.#listener = listener;
+    this.#onLost = onLost;
     const users = new Map<OpenStager, string[]>();
     for (const { name, staging } of workspace.drivers.values()) {
       if (staging) users.set(staging.open, [...(users.get(staging.open) ?? []), name]);
     }
     const { root, parentMode } = workspace;
     for (const [open, drivers] of users) {
-      const stager = open({ root, parentMode, drivers, wake: () => listener.wake() });
+      const stager = open({ root, parentMode, drivers, wake });
       for (const name of drivers) this.#byDriver.set(name, stager);
     }
   }
@@ -48,23 +50,19 @@ export class Stagings implements DeviceOperations<unknown, Staged> {
     return this.#stagerOf(device).deadlineMs;
   }
 
-  stage(
-    device: DeviceRef,
-    request: unknown,
-    context: OperationContext & { readonly isRepair: boolean },
-  ): Promise<Staged> {
+  stage(device: DeviceRef, request: unknown, context: StageContext): Promise<Staged> {
     const { drift, around } = this.#workspace;
     return around('stage', device.plugin, async () => {
       const staged = await this.#stagerOf(device).stage(device, request, context);
       const mount = { path: staged.source.path, mountId: staged.mountId };
-      await drift.watch(watchOwner(device), [mount], this.#reporterFor(device));
+      await drift.watch(watchKey(device), [mount], this.#reporterFor(device));
       return staged;
     });
   }
 
   unstage(device: DeviceRef, context: OperationContext): Promise<boolean> {
     const { drift, around } = this.#workspace;
-    drift.forget(watchOwner(device));
+    drift.forget(watchKey(device));
     return around('unstage', device.plugin, () => this.#stagerOf(device).unstage(device, context));
   }
 
@@ -78,8 +76,8 @@ export class Stagings implements DeviceOperations<unknown, Staged> {
     return stager;
   }
 
-  /** Apart from `stage`, so that the callback, which lives long, holds on to nothing of that. */
+  /** A closure made in `stage` would keep all its variables alive while the mount is watched. */
   #reporterFor(device: DeviceRef): (path: string) => void {
-    return (path) => this.#listener.onLost(device, `something else unmounted ${path}`);
+    return (path) => this.#onLost(device, `something else unmounted ${path}`);
   }
 }

@@ -158,7 +158,7 @@ t.test('a volume that waits for an object after a restart loses nothing', async 
   }
 });
 
-t.test('deletion is latched: a pod applied again waits, and starts empty', async (t) => {
+t.test('a deletion is never undone: a pod applied again waits, and starts empty', async (t) => {
   for (const restarts of [false, true]) {
     await t.test(`with a restart between: ${restarts}`, async (t) => {
       const { root, objects, paths } = await leftRunning(t);

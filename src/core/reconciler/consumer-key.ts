@@ -3,14 +3,9 @@ import { messageOf } from '../../base/errors.js';
 import { volumePath, type VolumeLocation } from '../../store/layout.js';
 import { VolumeError } from '../../base/volume-error.js';
 import type { ConsumerRecord } from '../../store/consumer-record.js';
+import { arrangeVolumes, resolved } from './arrange-volumes.js';
 import { Key, type Run } from './key.js';
-import type {
-  DesiredConsumer,
-  DesiredVolume,
-  FoundConsumer,
-  ConsumerRef,
-  ResolvedVolume,
-} from './ports.js';
+import type { DesiredConsumer, DesiredVolume, FoundConsumer, ConsumerRef } from './ports.js';
 import {
   VolumeKey,
   type Standing,
@@ -18,22 +13,13 @@ import {
   type VolumeConsumer,
 } from './volume-key.js';
 
-export interface ConsumerEnvironment<Work, Request, Staged> extends VolumeEnvironment<
-  Work,
-  Request,
-  Staged
-> {
-  onConsumerChange(consumer: ConsumerKey<Work, Request, Staged>): void;
+export interface ConsumerEnvironment extends VolumeEnvironment {
+  onConsumerChange(consumer: ConsumerKey): void;
   onRemoved(consumer: ConsumerRef): void;
 }
 
-export const resolved = <Work>({
-  resolution,
-}: DesiredVolume<Work>): ResolvedVolume<Work> | undefined =>
-  resolution instanceof VolumeError ? undefined : resolution;
-
-export function standingOf<Work>(
-  { resolution }: DesiredVolume<Work>,
+export function standingOf(
+  { resolution }: DesiredVolume,
   volume: { standing: Standing } | undefined,
 ): Standing {
   if (resolution instanceof VolumeError) return resolution.permanent ? 'failed' : 'blocked';
@@ -58,34 +44,29 @@ const digestOf = (record: ConsumerRecord): string =>
 const NONE: readonly never[] = [];
 
 /** One consumer directory. It decides which volume keys exist, and keeps the consumer's record. */
-export class ConsumerKey<Work, Request, Staged>
-  extends Key
-  implements VolumeConsumer<VolumeKey<Work, Request, Staged>>
-{
+export class ConsumerKey extends Key<ConsumerEnvironment> implements VolumeConsumer {
   ref: ConsumerRef;
-  /** Also set while the consumer is deleted, if it has been applied again since. */
-  desired: DesiredConsumer<Work> | undefined;
-  /** Once deleted, the directory is removed whatever comes. */
+  /** If it is wanted again while `isDeleted`, this waits here until the old directory has gone. */
+  desired: DesiredConsumer | undefined;
+  /** Once deleted, the directory is removed even if it is wanted again. */
   isDeleted = false;
   isGone = false;
   /** By `volumePath`. */
-  readonly volumes = new Map<string, VolumeKey<Work, Request, Staged>>();
-  /** Kept as volumes change, so that one's change costs the same however many the consumer has. */
+  readonly volumes = new Map<string, VolumeKey>();
+  /** Updated volume by volume, so that a change costs the same however many there are. */
   counts = noCounts();
 
-  readonly #environment: ConsumerEnvironment<Work, Request, Staged>;
   /** The volumes that depend on others. Most consumers have none. */
-  #dependents: readonly VolumeKey<Work, Request, Staged>[] = NONE;
-  #hasLostVolume = false;
+  #dependents: readonly VolumeKey[] = NONE;
+  #hasRemovedVolume = false;
   #mayExist = false;
-  /** A hash of it, which takes less memory. */
+  /** A hash of the record on disk, which takes less memory than its text. */
   #storedRecord: string | undefined;
   #isMarkedDeleted = false;
   readonly #onMarked: { resolve(): void; reject(error: Error): void }[] = [];
 
-  constructor(environment: ConsumerEnvironment<Work, Request, Staged>, uid: string) {
+  constructor(environment: ConsumerEnvironment, uid: string) {
     super(environment);
-    this.#environment = environment;
     this.ref = { uid, name: '', namespace: '' };
   }
 
@@ -108,7 +89,7 @@ export class ConsumerKey<Work, Request, Staged>
     for (const found of volumes) {
       const volume =
         this.volumes.get(volumePath(found)) ?? this.#add(found.directory, locationOf(found), true);
-      if (found.device) volume.use(this.#environment.device(found.device));
+      if (found.device) volume.use(this.environment.device(found.device));
     }
     for (const volume of this.volumes.values()) volume.isRecorded = true;
     this.#isMarkedDeleted = isDeleted;
@@ -116,7 +97,7 @@ export class ConsumerKey<Work, Request, Staged>
     else this.recount();
   }
 
-  want(desired: DesiredConsumer<Work>): void {
+  want(desired: DesiredConsumer): void {
     const before = this.desired;
     this.desired = desired;
     this.ref = { uid: desired.uid, name: desired.name, namespace: desired.namespace };
@@ -126,23 +107,16 @@ export class ConsumerKey<Work, Request, Staged>
       const previous = earlier.get(name);
       if (previous instanceof VolumeError && previous.message === resolution.message) continue;
       const { reason: cause, message } = resolution;
-      this.environment.emit({
-        type: 'Warning',
-        reason: 'FailedMount',
-        cause,
-        message,
-        consumer: this.ref,
-        volume: name,
-      });
+      this.notify({ type: 'Warning', reason: 'FailedMount', cause, message, volume: name });
     }
     if (!this.isDeleted) {
-      this.#arrangeVolumes(desired);
+      this.#arrange(desired);
       this.restart();
     }
     this.recount();
   }
 
-  /** Resolves once the deletion would survive a crash. Rejects if that and teardown are both stuck. */
+  /** Resolves once the deletion would survive a crash. Rejects if the mark and teardown both fail. */
   delete(): Promise<void> {
     this.desired = undefined;
     if (!this.isDeleted) {
@@ -155,7 +129,7 @@ export class ConsumerKey<Work, Request, Staged>
     return new Promise((resolve, reject) => this.#onMarked.push({ resolve, reject }));
   }
 
-  /** The reconciler is closing. */
+  /** Fails those who wait for `delete`, since the reconciler is closing. */
   abandon(): void {
     for (const waiter of this.#onMarked.splice(0)) {
       waiter.reject(new Error(`closed before the deletion of ${this.ref.uid} was on disk`));
@@ -163,14 +137,14 @@ export class ConsumerKey<Work, Request, Staged>
   }
 
   /** The key that serves a wanted volume now, if there is one. */
-  liveVolume(name: string): VolumeKey<Work, Request, Staged> | undefined {
+  liveVolume(name: string): VolumeKey | undefined {
     for (const volume of this.volumes.values()) {
       if (volume.name === name && !volume.isRetired) return volume;
     }
     return undefined;
   }
 
-  liveVolumes(): Map<string, VolumeKey<Work, Request, Staged>> {
+  liveVolumes(): Map<string, VolumeKey> {
     const live = [...this.volumes.values()].filter(({ isRetired }) => !isRetired);
     // Reversed, so that of two with one name the first counts, as above.
     return new Map(live.reverse().map((volume) => [volume.name, volume]));
@@ -181,9 +155,7 @@ export class ConsumerKey<Work, Request, Staged>
     return volume?.isReady ? volume.path : undefined;
   }
 
-  dependentOf(
-    volume: VolumeKey<Work, Request, Staged>,
-  ): VolumeKey<Work, Request, Staged> | undefined {
+  dependentOf(volume: VolumeKey): VolumeKey | undefined {
     const siblings = this.#dependents;
     const needs = new Set(volume.dependsOn);
     for (const name of needs) {
@@ -194,13 +166,13 @@ export class ConsumerKey<Work, Request, Staged>
     return siblings.find((each) => each.dependsOn.includes(volume.name) && !needs.has(each.name));
   }
 
-  onReady(ready: VolumeKey<Work, Request, Staged>): void {
+  onReady(ready: VolumeKey): void {
     for (const volume of this.#dependents) {
       if (volume.dependsOn.includes(ready.name)) volume.wake();
     }
   }
 
-  onGone(gone: VolumeKey<Work, Request, Staged>): void {
+  onGone(gone: VolumeKey): void {
     this.volumes.delete(volumePath(gone.location));
     this.#count(gone, undefined);
     if (gone.dependsOn.length > 0) {
@@ -209,19 +181,19 @@ export class ConsumerKey<Work, Request, Staged>
         if (gone.dependsOn.includes(volume.name)) volume.wake();
       }
     }
-    this.#hasLostVolume = true;
+    this.#hasRemovedVolume = true;
     if (!this.isDeleted || this.volumes.size === 0) this.wake();
   }
 
-  onVolumeChange(changed: VolumeKey<Work, Request, Staged>): void {
+  onVolumeChange(changed: VolumeKey): void {
     for (const volume of [changed, ...this.#dependents]) {
       const isAffected = volume === changed || volume.dependsOn.includes(changed.name);
       if (isAffected && volume.counted && !volume.isRetired) this.#count(volume, volume.standing);
     }
-    this.#environment.onConsumerChange(this);
+    this.environment.onConsumerChange(this);
   }
 
-  /** Comes after a change that may concern any of the volumes. */
+  /** Rebuilds `counts`, after a change that may concern any of the volumes. */
   recount(): void {
     const volumes = [...this.volumes.values()];
     const dependents = volumes.filter(({ dependsOn }) => dependsOn.length > 0);
@@ -237,71 +209,23 @@ export class ConsumerKey<Work, Request, Staged>
       if (volume) this.#count(volume, volume.standing);
       else this.counts[standingOf(wanted, undefined)]++;
     }
-    this.#environment.onConsumerChange(this);
+    this.environment.onConsumerChange(this);
   }
 
-  #count(volume: VolumeKey<Work, Request, Staged>, standing: Standing | undefined): void {
+  #count(volume: VolumeKey, standing: Standing | undefined): void {
     if (volume.counted) this.counts[volume.counted]--;
     if (standing) this.counts[standing]++;
     volume.counted = standing;
   }
 
   #add(name: string, location: VolumeLocation, isFound: boolean) {
-    const volume = new VolumeKey(this.#environment, this, { name, location, isFound });
+    const volume = new VolumeKey(this.environment, this, { name, location, isFound });
     this.volumes.set(volumePath(location), volume);
     return volume;
   }
 
-  #arrangeVolumes({ volumes: wanted }: DesiredConsumer<Work>): void {
-    const unresolved = new Set(wanted.filter((each) => !resolved(each)).map(({ name }) => name));
-    const kept = new Map<VolumeKey<Work, Request, Staged>, Work | undefined>();
-    for (const volume of this.volumes.values()) {
-      // One with no record may belong to any volume that can't be resolved yet.
-      const isInDoubt =
-        volume.identity === undefined ? unresolved.size > 0 : unresolved.has(volume.name);
-      if (isInDoubt) kept.set(volume, undefined);
-    }
-    for (const desired of wanted) {
-      const target = resolved(desired);
-      const volume = target && this.volumes.get(volumePath(target.location));
-      if (!volume || volume.isRetired || (volume.identity ?? target.identity) !== target.identity)
-        continue;
-      Object.assign(volume, {
-        name: desired.name,
-        identity: target.identity,
-        dependsOn: target.dependsOn,
-      });
-      kept.set(volume, target.work);
-    }
-    for (const volume of this.volumes.values()) if (!kept.has(volume)) this.#retire(volume);
-    for (const [volume, work] of kept) if (!volume.isRetired) volume.assign(work);
-
-    const retired = [...this.volumes.values()].filter(({ isRetired }) => isRetired);
-    const leavingNames = new Set(retired.map(({ name }) => name));
-    // Volumes with one directory name share the directory of their subPaths.
-    const leavingDirectories = new Set(retired.map(({ location }) => location.directory));
-    for (const desired of wanted) {
-      const target = resolved(desired);
-      if (!target || this.volumes.has(volumePath(target.location))) continue;
-      const names = [desired.name, ...target.dependsOn];
-      if (
-        leavingDirectories.has(target.location.directory) ||
-        names.some((name) => leavingNames.has(name))
-      ) {
-        continue;
-      }
-      const volume = this.#add(desired.name, target.location, false);
-      Object.assign(volume, { identity: target.identity, dependsOn: target.dependsOn });
-      volume.assign(target.work);
-    }
-  }
-
-  #retire(volume: VolumeKey<Work, Request, Staged>): void {
-    if (volume.isRetired) return;
-    volume.retire();
-    for (const other of this.volumes.values()) {
-      if (other.dependsOn.includes(volume.name)) this.#retire(other);
-    }
+  #arrange({ volumes }: DesiredConsumer): void {
+    arrangeVolumes(this.volumes, volumes, (name, location) => this.#add(name, location, false));
   }
 
   protected async work(run: Run): Promise<void> {
@@ -311,10 +235,10 @@ export class ConsumerKey<Work, Request, Staged>
 
   async #record(): Promise<void> {
     if (!this.desired) return;
-    // Here, and not as each one goes, so that many that go together cost one pass.
-    if (this.#hasLostVolume) {
-      this.#hasLostVolume = false;
-      this.#arrangeVolumes(this.desired);
+    // Here and not in `onGone`, so that volumes that go together cost one pass.
+    if (this.#hasRemovedVolume) {
+      this.#hasRemovedVolume = false;
+      this.#arrange(this.desired);
       this.recount();
     }
     const snapshot = [...this.volumes.values()].map((volume) => ({
@@ -336,20 +260,20 @@ export class ConsumerKey<Work, Request, Staged>
     try {
       if (!isStored) {
         this.#mayExist = true;
-        await this.#environment.operations.record(this.ref.uid, record);
+        await this.environment.operations.record(this.ref.uid, record);
         this.#storedRecord = digest;
         isStored = true;
       }
       this.succeed();
     } finally {
-      // A removal goes ahead regardless, since it may be what frees a full disk.
+      // Teardown goes ahead even if the write failed, since it may be what frees a full disk.
       for (const { volume, wasRetired } of snapshot) {
-        if (volume.isRetired === wasRetired && (isStored || wasRetired)) this.#release(volume);
+        if (volume.isRetired === wasRetired && (isStored || wasRetired)) this.#unblock(volume);
       }
     }
   }
 
-  #release(volume: VolumeKey<Work, Request, Staged>): void {
+  #unblock(volume: VolumeKey): void {
     if (volume.isRecorded) return;
     volume.isRecorded = true;
     volume.wake();
@@ -359,7 +283,7 @@ export class ConsumerKey<Work, Request, Staged>
   async #markDeleted(): Promise<VolumeError | undefined> {
     try {
       if (this.#mayExist && !this.#isMarkedDeleted) {
-        await this.#environment.operations.markDeleted(this.ref.uid);
+        await this.environment.operations.markDeleted(this.ref.uid);
       }
     } catch (cause) {
       const message = `teardown goes on, but a crash would undo the deletion: ${messageOf(cause)}`;
@@ -370,20 +294,20 @@ export class ConsumerKey<Work, Request, Staged>
     return undefined;
   }
 
-  /** Teardown must finish even where nothing can be written, and then it needs no mark. */
+  /** Teardown must finish even where nothing can be written, and a directory that has gone needs no mark. */
   async #remove(run: Run): Promise<void> {
     const unmarked = await this.#markDeleted();
     const tellWaiters = (failure: Error | undefined): void => {
       if (failure) for (const waiter of this.#onMarked.splice(0)) waiter.reject(failure);
     };
-    for (const volume of this.volumes.values()) this.#release(volume);
+    for (const volume of this.volumes.values()) this.#unblock(volume);
     if (this.volumes.size > 0 || run.isAborted) {
       if (!unmarked) return this.succeed();
       if ([...this.volumes.values()].some(({ hasFailed }) => hasFailed)) tellWaiters(unmarked);
       throw unmarked;
     }
     try {
-      if (this.#mayExist) await this.#environment.operations.remove(this.ref.uid, run);
+      if (this.#mayExist) await this.environment.operations.remove(this.ref.uid, run);
     } catch (error) {
       tellWaiters(unmarked);
       throw error;
@@ -393,8 +317,8 @@ export class ConsumerKey<Work, Request, Staged>
     this.isDeleted = this.#isMarkedDeleted = this.#mayExist = false;
     this.#storedRecord = undefined;
     this.isGone = this.desired === undefined;
-    this.#environment.onRemoved(this.ref);
-    // Now, and not after the run: whoever hears of that must not find the consumer still there.
+    this.environment.onRemoved(this.ref);
+    // Now and not after the run, so that whoever heard `onRemoved` no longer finds it in status.
     if (this.desired) this.want(this.desired);
     else this.recount();
   }
@@ -407,11 +331,7 @@ export class ConsumerKey<Work, Request, Staged>
     return this.isDeleted ? 'FailedUnmount' : 'FailedMount';
   }
 
-  protected mayGiveUp(): boolean {
-    return false;
-  }
-
   protected afterRun(): void {
-    this.#environment.onConsumerChange(this);
+    this.environment.onConsumerChange(this);
   }
 }

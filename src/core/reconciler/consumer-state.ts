@@ -34,7 +34,7 @@ const PHASES: Record<Standing, Phase> = {
   leaving: 'terminating',
 };
 
-export function phaseOf<W, R, S>(consumer: ConsumerKey<W, R, S>): Phase {
+export function phaseOf(consumer: ConsumerKey): Phase {
   if (consumer.isDeleted) return 'terminating';
   if (!consumer.desired) return 'recovered';
   const { failed, working, blocked } = consumer.counts;
@@ -42,7 +42,7 @@ export function phaseOf<W, R, S>(consumer: ConsumerKey<W, R, S>): Phase {
   return working + blocked > 0 || !consumer.hasDirectory ? 'pending' : 'ready';
 }
 
-export function progressOf<W, R, S>(consumer: ConsumerKey<W, R, S>): Progress {
+export function progressOf(consumer: ConsumerKey): Progress {
   const { leaving, failed, working, rechecking, blocked } = consumer.counts;
   if (consumer.isDeleted || leaving > 0) return 'working';
   if (!consumer.desired) return 'done';
@@ -50,22 +50,16 @@ export function progressOf<W, R, S>(consumer: ConsumerKey<W, R, S>): Progress {
   return failed + blocked > 0 ? 'blocked' : 'done';
 }
 
-function stateOfKey<W, R, S>(volume: VolumeKey<W, R, S>, phase: Phase): VolumeState {
+function stateOfKey(volume: VolumeKey, phase: Phase): VolumeState {
   const { name, location, path, stale } = volume;
-  return {
-    name,
-    location,
-    path,
-    phase,
-    ...(phase === 'recovered' ? { attempts: 0 } : volume.wait()),
-    ...(stale && { stale }),
-  };
+  const wait = phase === 'recovered' ? { attempts: 0 } : volume.wait();
+  return { name, location, path, phase, ...wait, ...(stale && { stale }) };
 }
 
-function stateOfWanted<W, R, S>(
-  consumer: ConsumerKey<W, R, S>,
-  wanted: DesiredVolume<W>,
-  volume: VolumeKey<W, R, S> | undefined,
+function stateOfWanted(
+  consumer: ConsumerKey,
+  wanted: DesiredVolume,
+  volume: VolumeKey | undefined,
 ): VolumeState {
   const { name, resolution } = wanted;
   const phase = PHASES[standingOf(wanted, volume)];
@@ -77,16 +71,11 @@ function stateOfWanted<W, R, S>(
   }
   if (volume && (volume.isRecorded || !consumer.hasFailed)) return stateOfKey(volume, phase);
   const replacing = { reason: 'Replacing', message: 'the old volume must go first', attempts: 0 };
-  return {
-    name,
-    phase,
-    location: resolution.location,
-    path: undefined,
-    ...(volume ? consumer.wait() : replacing),
-  };
+  const wait = volume ? consumer.wait() : replacing;
+  return { name, phase, location: resolution.location, path: undefined, ...wait };
 }
 
-export function stateOf<W, R, S>(consumer: ConsumerKey<W, R, S>): ConsumerState {
+export function stateOf(consumer: ConsumerKey): ConsumerState {
   const phase = phaseOf(consumer);
   const wanted = consumer.isDeleted ? [] : (consumer.desired?.volumes ?? []);
   const names = new Set(wanted.map(({ name }) => name));

@@ -1,5 +1,6 @@
 import { volumePath, type VolumeLocation } from '../../store/layout.js';
-import { ConsumerKey, resolved, type ConsumerEnvironment } from './consumer-key.js';
+import { resolved } from './arrange-volumes.js';
+import { ConsumerKey, type ConsumerEnvironment } from './consumer-key.js';
 import {
   phaseOf,
   progressOf,
@@ -16,23 +17,22 @@ export function include<Item>(set: Set<Item>, item: Item, isMember: boolean): vo
 }
 
 /** What the consumers of all owners share. */
-export type Shared<Request, Staged> = Pick<
-  ConsumerEnvironment<unknown, Request, Staged>,
-  'clock' | 'queue' | 'detachAfterMs' | 'device'
-> & { onComplete(): void };
+type Shared = Pick<ConsumerEnvironment, 'clock' | 'queue' | 'detachAfterMs' | 'device'> & {
+  onComplete(): void;
+};
 
-/** One owner's consumers. Nothing that it wants, lacks or declares concerns another owner's. */
-export class Consumers<Work, Request = unknown, Staged = unknown> {
-  readonly #owner: Owner<Work, Request, Staged>;
-  readonly #environment: ConsumerEnvironment<Work, Request, Staged> & Shared<Request, Staged>;
-  readonly #keys = new Map<string, ConsumerKey<Work, Request, Staged>>();
-  readonly #working = new Set<ConsumerKey<Work, Request, Staged>>();
-  readonly #blocked = new Set<ConsumerKey<Work, Request, Staged>>();
-  readonly #failed = new Set<ConsumerKey<Work, Request, Staged>>();
+/** One owner's consumers. Its desired state, complete or not, never affects another owner's. */
+export class Consumers<Work = unknown> {
+  readonly owner: Owner;
+  readonly #environment: ConsumerEnvironment & Shared;
+  readonly #keys = new Map<string, ConsumerKey>();
+  readonly #working = new Set<ConsumerKey>();
+  readonly #blocked = new Set<ConsumerKey>();
+  readonly #failed = new Set<ConsumerKey>();
   #isComplete = false;
 
-  constructor(owner: Owner<Work, Request, Staged>, shared: Shared<Request, Staged>) {
-    this.#owner = owner;
+  constructor(owner: Owner<Work>, shared: Shared) {
+    this.owner = owner;
     this.#environment = {
       ...shared,
       operations: owner.operations,
@@ -42,7 +42,7 @@ export class Consumers<Work, Request = unknown, Staged = unknown> {
     };
   }
 
-  /** One that was there at start. It stays as it is, unless its deletion had already begun. */
+  /** Takes over one that was found at start. It stays as it is, unless its deletion had already begun. */
   recover(found: FoundConsumer): void {
     this.#key(found.uid).recover(found);
   }
@@ -59,7 +59,7 @@ export class Consumers<Work, Request = unknown, Staged = unknown> {
     key.recount();
   }
 
-  /** Has the binds of these volumes checked, if they are ready. The result tells when that is done. */
+  /** Has the binds of these volumes checked, if they are ready. Gives a test for that being done. */
   recheck(uid: string, volumeNames: readonly string[], container?: string): () => boolean {
     const key = this.#keys.get(uid);
     const checks = volumeNames.flatMap((name) => key?.liveVolume(name)?.recheck(container) ?? []);
@@ -93,10 +93,6 @@ export class Consumers<Work, Request = unknown, Staged = unknown> {
     return this.#keys.get(uid)?.liveVolume(volumeName)?.hasBeenReady ?? false;
   }
 
-  has(uid: string): boolean {
-    return this.#keys.has(uid);
-  }
-
   /** Undefined once nothing of it is left. */
   phaseOf(uid: string): Phase | undefined {
     const key = this.#keys.get(uid);
@@ -126,11 +122,11 @@ export class Consumers<Work, Request = unknown, Staged = unknown> {
   }
 
   /** Whether a wanted volume of this driver has yet to say which device it needs. */
-  mayWant(plugin: string): boolean {
+  mayWant(driver: string): boolean {
     return [...this.#working].some((key) =>
       key.desired?.volumes.some(
         (volume) =>
-          resolved(volume)?.location.plugin === plugin &&
+          resolved(volume)?.location.plugin === driver &&
           !key.liveVolume(volume.name)?.hasChosenDevice,
       ),
     );
@@ -141,19 +137,19 @@ export class Consumers<Work, Request = unknown, Staged = unknown> {
     for (const key of this.#working) key.abandon();
   }
 
-  #key(uid: string): ConsumerKey<Work, Request, Staged> {
+  #key(uid: string): ConsumerKey {
     const known = this.#keys.get(uid);
     const key = known && !known.isGone ? known : new ConsumerKey(this.#environment, uid);
     this.#keys.set(uid, key);
     return key;
   }
 
-  #onChange(key: ConsumerKey<Work, Request, Staged>): void {
+  #onChange(key: ConsumerKey): void {
     if (key.isGone && this.#keys.get(key.ref.uid) === key) this.#keys.delete(key.ref.uid);
     const progress = progressOf(key);
     include(this.#working, key, progress === 'working');
     include(this.#blocked, key, progress === 'blocked');
     include(this.#failed, key, progress !== 'done' && phaseOf(key) === 'failed');
-    this.#owner.onChange(key.ref);
+    this.owner.onChange(key.ref);
   }
 }

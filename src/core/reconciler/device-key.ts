@@ -1,10 +1,10 @@
 import { VolumeError } from '../../base/volume-error.js';
 import { Key, type Environment, type Run, type Wait } from './key.js';
-import type { DeviceOperations, DeviceRef, OperationContext } from './ports.js';
+import type { DeviceOperations, DeviceRef, OperationContext, Staged } from './ports.js';
 
 export type DevicePhase = 'pending' | 'staged' | 'releasing' | 'released' | 'recovered';
 
-export interface DeviceState<Staged> extends DeviceRef, Wait {
+export interface DeviceState extends DeviceRef, Wait {
   /** Only `released` means that the device is safe to detach. */
   phase: DevicePhase;
   staged: Staged | undefined;
@@ -21,32 +21,31 @@ export interface DeviceUser {
 }
 
 /** One request to have the device staged. The user is woken when it has an answer. */
-export interface Ticket<Request, Staged> {
-  readonly request: Request;
+export interface Ticket {
+  readonly request: unknown;
   readonly isRepair: boolean;
   answer?: { staged: Staged } | { error: unknown };
 }
 
-export interface DeviceEnvironment<Request, Staged> extends Environment {
-  devices: DeviceOperations<Request, Staged>;
+export interface DeviceEnvironment extends Environment {
+  devices: DeviceOperations;
   /** Whether desired state is complete, so that what nobody has claimed is an orphan. */
   isComplete(): boolean;
-  /** Whether a wanted volume of this plugin has yet to say which device it needs. */
-  mayBeWanted(plugin: string): boolean;
-  onDeviceChange(device: DeviceKey<Request, Staged>): void;
+  /** Whether a wanted volume of this driver has yet to say which device it needs. */
+  mayBeWanted(driver: string): boolean;
+  onDeviceChange(device: DeviceKey): void;
 }
 
 /** How long a device waits for a consumer that may be about to take it over. */
 const HANDOVER_MS = 1000;
 const HANDOVER_CHECK_MS = 10;
 
-export class DeviceKey<Request, Staged> extends Key {
+export class DeviceKey extends Key<DeviceEnvironment> {
   readonly ref: DeviceRef;
   /** A consumer of an owner that is not served has it bound, so it is never released. */
   hasOtherOwner = false;
-  readonly #environment: DeviceEnvironment<Request, Staged>;
-  readonly #users = new Set<DeviceUser>();
-  readonly #tickets = new Map<DeviceUser, Ticket<Request, Staged>>();
+  readonly users = new Set<DeviceUser>();
+  readonly #tickets = new Map<DeviceUser, Ticket>();
   #staged: Staged | undefined;
   #isClaimed = false;
   #isReleased = false;
@@ -55,43 +54,38 @@ export class DeviceKey<Request, Staged> extends Key {
   /** The call in flight, and the user that it is for. */
   #call: { controller: AbortController; user: DeviceUser | undefined } | undefined;
 
-  constructor(environment: DeviceEnvironment<Request, Staged>, ref: DeviceRef) {
+  constructor(environment: DeviceEnvironment, ref: DeviceRef) {
     super(environment);
-    this.#environment = environment;
     this.ref = ref;
-  }
-
-  get users(): ReadonlySet<DeviceUser> {
-    return this.#users;
   }
 
   get phase(): DevicePhase {
     if (this.#isReleased) return 'released';
-    if (this.#staged !== undefined && this.#users.size > 0) return 'staged';
-    if (this.#users.size > 0) return this.#isClaimed ? 'pending' : 'recovered';
+    if (this.#staged !== undefined && this.users.size > 0) return 'staged';
+    if (this.users.size > 0) return this.#isClaimed ? 'pending' : 'recovered';
     if (this.hasOtherOwner) return 'recovered';
-    return this.#isClaimed || this.#environment.isComplete() ? 'releasing' : 'recovered';
+    return this.#isClaimed || this.environment.isComplete() ? 'releasing' : 'recovered';
   }
 
-  /** We are done with it but never had it, so status must not call it released. */
+  /** It turned out never to have been staged by us, so status must not call it released. */
   get isForgotten(): boolean {
     return this.#isReleased && this.#wasUnknown;
   }
 
-  state(): DeviceState<Staged> {
-    const users = [...new Set([...this.#users].map(({ consumerUid }) => consumerUid))];
+  state(): DeviceState {
+    const users = [...new Set([...this.users].map(({ consumerUid }) => consumerUid))];
     return { ...this.ref, phase: this.phase, staged: this.#staged, users, ...this.wait() };
   }
 
   /** The device stays staged from now until `release`. */
   addUser(user: DeviceUser): void {
-    this.#users.add(user);
+    this.users.add(user);
     this.#isReleased = false;
     this.#unusedSince = undefined;
-    this.#environment.onDeviceChange(this);
+    this.environment.onDeviceChange(this);
   }
 
-  ask(user: DeviceUser, ticket: Ticket<Request, Staged>): void {
+  ask(user: DeviceUser, ticket: Ticket): void {
     this.#isClaimed = true;
     this.addUser(user);
     this.#tickets.set(user, ticket);
@@ -100,11 +94,11 @@ export class DeviceKey<Request, Staged> extends Key {
 
   release(user: DeviceUser): void {
     this.#isClaimed = true;
-    this.#users.delete(user);
+    this.users.delete(user);
     this.#tickets.delete(user);
     if (this.#call?.user === user) this.#call.controller.abort();
     this.restart();
-    this.#environment.onDeviceChange(this);
+    this.environment.onDeviceChange(this);
   }
 
   protected async work(run: Run): Promise<void> {
@@ -117,19 +111,16 @@ export class DeviceKey<Request, Staged> extends Key {
 
     this.#staged = undefined;
     const wasOurs = await this.#inTime(run, undefined, (context) =>
-      this.#environment.devices.unstage(this.ref, context),
+      this.environment.devices.unstage(this.ref, context),
     );
     this.succeed();
     // A user that came meanwhile is about to have it staged again.
-    if (this.#users.size > 0) return;
+    if (this.users.size > 0) return;
     this.#isReleased = true;
     this.#wasUnknown = !wasOurs;
     if (this.#wasUnknown) return;
-    this.notify({
-      type: 'Normal',
-      reason: 'Released',
-      message: `${this.ref.id} is safe to detach`,
-    });
+    const message = `${this.ref.id} is safe to detach`;
+    this.notify({ type: 'Normal', reason: 'Released', message });
   }
 
   override abort(): void {
@@ -137,15 +128,15 @@ export class DeviceKey<Request, Staged> extends Key {
     this.#call?.controller.abort();
   }
 
-  async #stage(user: DeviceUser, ticket: Ticket<Request, Staged>, run: Run): Promise<void> {
+  async #stage(user: DeviceUser, ticket: Ticket, run: Run): Promise<void> {
     const { request, isRepair } = ticket;
-    const answer = (outcome: Ticket<Request, Staged>['answer']): void => {
+    const answer = (outcome: Ticket['answer']): void => {
       if (ticket.answer) return;
       ticket.answer = outcome;
       user.wake();
     };
     const stage = (context: OperationContext): Promise<Staged> =>
-      this.#environment.devices.stage(this.ref, request, { ...context, isRepair });
+      this.environment.devices.stage(this.ref, request, { ...context, isRepair });
     try {
       this.#staged = await this.#inTime(run, user, stage, (error) => answer({ error }));
       answer({ staged: this.#staged });
@@ -154,14 +145,14 @@ export class DeviceKey<Request, Staged> extends Key {
     }
   }
 
-  /** A call that is overdue may still take effect, so the key is held until it has really ended. */
+  /** A call that is overdue may still take effect, so the next one waits until it has really ended. */
   async #inTime<Result>(
     { notify, yieldSlot, reportProgress }: Run,
     user: DeviceUser | undefined,
     call: (context: OperationContext) => Promise<Result>,
     onOverdue?: (error: VolumeError) => void,
   ): Promise<Result> {
-    const { clock, devices } = this.#environment;
+    const { clock, devices } = this.environment;
     const controller = new AbortController();
     const deadlineMs = devices.deadlineOf(this.ref);
     const expire = (): void => {
@@ -183,10 +174,10 @@ export class DeviceKey<Request, Staged> extends Key {
   }
 
   #awaitsHandover(): boolean {
-    const { clock, queue } = this.#environment;
+    const { clock, queue } = this.environment;
     this.#unusedSince ??= clock.now();
     const mayWait = clock.now() - this.#unusedSince < HANDOVER_MS;
-    if (!mayWait || !this.#environment.mayBeWanted(this.ref.plugin)) return false;
+    if (!mayWait || !this.environment.mayBeWanted(this.ref.plugin)) return false;
     queue.markAfter(this, HANDOVER_CHECK_MS);
     return true;
   }
@@ -199,11 +190,7 @@ export class DeviceKey<Request, Staged> extends Key {
     return 'FailedUnmountDevice';
   }
 
-  protected mayGiveUp(): boolean {
-    return false;
-  }
-
   protected afterRun(): void {
-    this.#environment.onDeviceChange(this);
+    this.environment.onDeviceChange(this);
   }
 }

@@ -10,8 +10,9 @@ export interface Environment {
   emit(event: ReconcilerEvent): void;
 }
 
-/** Why something waits, as status shows it. */
+/** Why something is not done yet, as status shows it. */
 export interface Wait {
+  /** One CamelCase word. */
   reason?: string;
   message?: string;
   /** Failures since the last success or change. */
@@ -66,9 +67,9 @@ export class Run implements OperationContext {
   }
 }
 
-/** What one worker at a time holds: a consumer, a volume or a device. It backs off when work fails. */
-export abstract class Key implements Runnable {
-  protected readonly environment: Environment;
+/** An entry of the work queue: a consumer, a volume or a device. It backs off when work fails. */
+export abstract class Key<Env extends Environment = Environment> implements Runnable {
+  protected readonly environment: Env;
   #run: Run | undefined;
   #error: VolumeError | undefined;
   #announced: string | undefined;
@@ -77,25 +78,21 @@ export abstract class Key implements Runnable {
   #tryingSince: number | undefined;
   #changes = 0;
 
-  constructor(environment: Environment) {
+  constructor(environment: Env) {
     this.environment = environment;
   }
 
-  /** Does whatever is due now. It throws to be retried, and calls `succeed` when it is through. */
+  /** Does whatever is due now. It throws to be retried, and calls `succeed` when it is done. */
   protected abstract work(run: Run): Promise<void>;
   /** Whom events are about, and the event reason for a failure of the present work. */
   protected abstract subject(): Pick<ReconcilerEvent, 'consumer' | 'volume' | 'device'>;
   protected abstract failureReason(): string;
-  /** Whether an error that calls itself permanent ends the retries. Teardown never gives up. */
-  protected abstract mayGiveUp(): boolean;
   protected abstract afterRun(): void;
+  protected mayGiveUp?(): boolean;
 
-  get isRunning(): boolean {
-    return this.#run !== undefined;
-  }
-
+  /** Only a volume's setup gives up. Teardown is retried even after a permanent error. */
   get hasGivenUp(): boolean {
-    return this.#error?.permanent === true && this.mayGiveUp();
+    return this.#error?.permanent === true && this.mayGiveUp?.() === true;
   }
 
   get hasFailed(): boolean {
@@ -127,7 +124,7 @@ export abstract class Key implements Runnable {
     this.#run?.abort();
   }
 
-  notify(notice: Notice): void {
+  notify(notice: ReconcilerEvent): void {
     this.environment.emit(Object.assign({}, notice, this.subject()));
   }
 
@@ -178,13 +175,6 @@ export abstract class Key implements Runnable {
     const mayPass = holders?.length === 0 && this.#attempts <= QUIET_RETRIES;
     if (mayPass || this.#announced === message) return;
     this.#announced = message;
-    this.environment.emit({
-      type: 'Warning',
-      reason: eventReason,
-      cause,
-      message,
-      holders,
-      ...this.subject(),
-    });
+    this.notify({ type: 'Warning', reason: eventReason, cause, message, holders });
   }
 }

@@ -1,4 +1,5 @@
-/** What the reconciler is told, and what it can have done. It knows no kind of volume by name. */
+/** The reconciler's inputs, and the operations that it calls. It knows no kind of volume by name. */
+import type { Place } from '../../mount/place.js';
 import type { DeviceRef, VolumeLocation } from '../../store/layout.js';
 import type { Notice, VolumeError } from '../../base/volume-error.js';
 import type { ConsumerRecord } from '../../store/consumer-record.js';
@@ -6,7 +7,7 @@ import type { ConsumerRecord } from '../../store/consumer-record.js';
 export type { DeviceRef };
 
 /** A volume that can be set up. `Work` is whatever the operations need to do that. */
-export interface ResolvedVolume<Work> {
+export interface ResolvedVolume<Work = unknown> {
   location: VolumeLocation;
   /** When this changes, the volume is replaced. */
   identity: string;
@@ -15,15 +16,15 @@ export interface ResolvedVolume<Work> {
   work: Work;
 }
 
-export interface DesiredVolume<Work> {
+export interface DesiredVolume<Work = unknown> {
   name: string;
-  /** An error takes nothing away from a volume that is there. */
+  /** With an error, a volume that is already set up stays as it is. */
   resolution: ResolvedVolume<Work> | VolumeError;
-  /** Where it would go, if an error leaves that known. For status only. */
+  /** Where it would go, if that is known despite an error. For status only. */
   location?: VolumeLocation | undefined;
 }
 
-export interface DesiredConsumer<Work> extends ConsumerRef {
+export interface DesiredConsumer<Work = unknown> extends ConsumerRef {
   volumes: readonly DesiredVolume<Work>[];
 }
 
@@ -35,11 +36,22 @@ export interface FoundConsumer {
   volumes: readonly (VolumeLocation & { device?: DeviceRef | undefined })[];
 }
 
+export type NeededDevice = DeviceRef & { request: unknown };
+
+export interface Staged {
+  /** What volumes bind. Any call on it fails once the staged mount has gone. */
+  source: Place;
+  mountId: number;
+  isRaw: boolean;
+  /** Such as /dev/nvme1n1. */
+  devicePath?: string | undefined;
+}
+
 export interface OperationContext {
   /** Aborts when the reconciler closes, or when what is being set up is no longer wanted. */
   readonly signal: AbortSignal;
   readonly notify: (notice: Notice) => void;
-  /** Comes before a slow wait. The key stays held, and another gets the concurrency slot. */
+  /** Call it before a slow wait, so that other work can have this concurrency slot. */
   readonly yieldSlot: () => void;
   /** Shows in status what a long step is doing. It yields the slot too. */
   readonly reportProgress: (reason: string, message: string) => void;
@@ -47,9 +59,10 @@ export interface OperationContext {
   readonly detachInMs: number;
 }
 
-export interface SetUpOperation<Staged> extends OperationContext {
-  /** It has been ready, and not applied since. Whatever is missing now was taken away. */
+export interface SetUpOperation extends OperationContext {
+  /** It was ready and has not been applied again, so what is missing was removed by others. */
   readonly isRepair: boolean;
+  /** The paths of the volumes that it depends on, by name. */
   readonly dependencies: Readonly<Record<string, string>>;
   /** What `stage` gave, for a volume that has a device. */
   readonly staged: Staged | undefined;
@@ -58,6 +71,10 @@ export interface SetUpOperation<Staged> extends OperationContext {
   /** What the last setup gave, if nothing has changed since and its binds only need a recheck. */
   readonly unchanged: VolumeReady | undefined;
 }
+
+export type StageContext = OperationContext & Pick<SetUpOperation, 'isRepair'>;
+
+export type TearDownOperation = OperationContext & { readonly isWholeConsumer: boolean };
 
 /** Why a volume still has its old contents. */
 export interface Staleness {
@@ -77,52 +94,42 @@ export interface VolumeReady {
  * Each operation resolves when done and throws otherwise, a VolumeError if it can say why. Each
  * can be repeated. At most one runs at a time for a consumer, a volume or a device.
  */
-export interface ConsumerOperations<Work, Request, Staged> {
+export interface ConsumerOperations<Work = unknown> {
   /** Makes the consumer's directory, and stores the record. */
   record(uid: string, record: ConsumerRecord): Promise<void>;
   markDeleted(uid: string): Promise<void>;
   remove(uid: string, context: OperationContext): Promise<void>;
   /** The device that must be staged before `setUp`, if any. */
-  deviceOf(
-    work: Work,
-    context: OperationContext,
-  ): Promise<(DeviceRef & { request: Request }) | undefined>;
-  setUp(work: Work, context: SetUpOperation<Staged>): Promise<VolumeReady>;
+  deviceOf(work: Work, context: OperationContext): Promise<NeededDevice | undefined>;
+  setUp(work: Work, context: SetUpOperation): Promise<VolumeReady>;
   /** Unlinks a volume's files if they are secret. For one whose teardown has to wait. */
   wipeSecrets(uid: string, volume: VolumeLocation): Promise<void>;
-  tearDown(
-    uid: string,
-    volume: VolumeLocation,
-    context: OperationContext & { readonly isWholeConsumer: boolean },
-  ): Promise<void>;
+  tearDown(uid: string, volume: VolumeLocation, context: TearDownOperation): Promise<void>;
 }
 
-/** A front end, as the reconciler sees it. Its callbacks come in the middle of a step. */
-export interface Owner<Work, Request, Staged> {
-  operations: ConsumerOperations<Work, Request, Staged>;
+/** A front end, as the reconciler sees it. Its callbacks run mid-change, so they may only read state. */
+export interface Owner<Work = unknown> {
+  operations: ConsumerOperations<Work>;
   onEvent(event: ReconcilerEvent): void;
-  /** A consumer's state, or with none a device's, may have changed. */
+  /** This consumer's state may have changed. With no argument, a device's may have. */
   onChange(consumer?: ConsumerRef): void;
   /** Its directory has gone, though it may be wanted again already. */
   onRemoved(consumer: ConsumerRef): void;
 }
 
-export interface DeviceOperations<Request, Staged> {
+/** Calls for one device never overlap, even past the deadline. */
+export interface DeviceOperations<Request = unknown> {
   /** How long a call may take before its signal aborts. Infinity for no limit. */
   deadlineOf(device: DeviceRef): number;
   /**
    * Runs for each volume that is about to use the device, so it must adopt a device that is staged
-   * and refuse a request that conflicts. `isRepair`: that volume has been ready since it was applied.
+   * and refuse a request that conflicts. Its signal also aborts if that volume is unwanted.
    */
-  stage(
-    device: DeviceRef,
-    request: Request,
-    context: OperationContext & { readonly isRepair: boolean },
-  ): Promise<Staged>;
+  stage(device: DeviceRef, request: Request, context: StageContext): Promise<Staged>;
   /**
    * Resolves only once the device is safe to detach. A volume found at start may use the device
-   * without the reconciler knowing, so this must ask the kernel too. False if it never had the
-   * device, which someone else may be using, so it can't say that.
+   * without the reconciler knowing, so this must ask the kernel too. False if we never had the
+   * device: someone else may be using it, so it can't be called safe.
    */
   unstage(device: DeviceRef, context: OperationContext): Promise<boolean>;
 }

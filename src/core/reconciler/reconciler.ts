@@ -4,8 +4,8 @@ import { Key } from './key.js';
 import type { Clock, DeviceOperations, DeviceRef, Owner, ReconcilerEvent } from './ports.js';
 import { WorkQueue } from './work-queue.js';
 
-export interface ReconcilerOptions<Request, Staged> {
-  devices: DeviceOperations<Request, Staged>;
+export interface ReconcilerOptions {
+  devices: DeviceOperations;
   clock: Clock;
   concurrency: number;
   detachAfterMs: number;
@@ -18,36 +18,33 @@ const RELEASED_DEVICES_SHOWN = 256;
 const deviceName = ({ plugin, id }: DeviceRef): string => `${plugin}/${id}`;
 
 /**
- * Makes actual state equal desired state. It is level-triggered, and has no timer once they do.
+ * Makes actual state equal desired state. It acts on state and not on events, and idles with no timer.
  * Owners share its workers and its devices.
  */
-export class Reconciler<Request, Staged> {
+export class Reconciler {
   readonly #queue: WorkQueue;
-  readonly #environment: DeviceEnvironment<Request, Staged>;
-  readonly #owners = new Map<
-    Pick<Consumers<unknown>, 'isComplete' | 'mayWant' | 'abandon'>,
-    Pick<Owner<unknown, Request, Staged>, 'onChange'>
-  >();
-  readonly #devices = new Map<string, DeviceKey<Request, Staged>>();
-  readonly #releasing = new Set<DeviceKey<Request, Staged>>();
-  readonly #released = new Set<DeviceKey<Request, Staged>>();
+  readonly #environment: DeviceEnvironment;
+  readonly #served: Consumers[] = [];
+  readonly #devices = new Map<string, DeviceKey>();
+  readonly #releasing = new Set<DeviceKey>();
+  readonly #released = new Set<DeviceKey>();
   #onIdle: (() => void) | undefined;
 
-  constructor(options: ReconcilerOptions<Request, Staged>) {
+  constructor(options: ReconcilerOptions) {
     this.#queue = new WorkQueue(options.clock, options.concurrency, () => this.#onIdle?.());
-    const owners = () => [...this.#owners.keys()];
+    const served = this.#served;
     this.#environment = {
       ...options,
       queue: this.#queue,
       emit: (event) => options.onEvent(event),
-      isComplete: () => owners().length > 0 && owners().every(({ isComplete }) => isComplete),
-      mayBeWanted: (plugin) => owners().some((consumers) => consumers.mayWant(plugin)),
+      isComplete: () => served.length > 0 && served.every(({ isComplete }) => isComplete),
+      mayBeWanted: (driver) => served.some((consumers) => consumers.mayWant(driver)),
       onDeviceChange: (device) => this.#onDeviceChange(device),
     };
   }
 
   /** Serve every owner before one of them is complete, or its idle devices count as orphans. */
-  serve<Work>(owner: Owner<Work, Request, Staged>): Consumers<Work, Request, Staged> {
+  serve<Work>(owner: Owner<Work>): Consumers<Work> {
     const { clock, queue, detachAfterMs } = this.#environment;
     const device = (ref: DeviceRef) => this.#device(ref);
     const onComplete = (): void => {
@@ -57,7 +54,7 @@ export class Reconciler<Request, Staged> {
       }
     };
     const consumers = new Consumers(owner, { clock, queue, detachAfterMs, device, onComplete });
-    this.#owners.set(consumers, owner);
+    this.#served.push(consumers);
     return consumers;
   }
 
@@ -88,7 +85,7 @@ export class Reconciler<Request, Staged> {
     }
   }
 
-  devices(): DeviceState<Staged>[] {
+  devices(): DeviceState[] {
     return [...this.#devices.values()].flatMap((device) =>
       device.isForgotten ? [] : device.state(),
     );
@@ -106,19 +103,19 @@ export class Reconciler<Request, Staged> {
   /** Starts nothing more, and resolves when nothing runs. A stuck operation keeps it pending. */
   close(): Promise<void> {
     this.#queue.close();
-    for (const consumers of this.#owners.keys()) consumers.abandon();
+    for (const consumers of this.#served) consumers.abandon();
     for (const key of this.#queue.running) if (key instanceof Key) key.abort();
     if (this.#queue.running.size === 0) return Promise.resolve();
     return new Promise((resolve) => (this.#onIdle = resolve));
   }
 
-  #device(ref: DeviceRef): DeviceKey<Request, Staged> {
+  #device(ref: DeviceRef): DeviceKey {
     const device = this.#devices.get(deviceName(ref)) ?? new DeviceKey(this.#environment, ref);
     this.#devices.set(deviceName(ref), device);
     return device;
   }
 
-  #onDeviceChange(device: DeviceKey<Request, Staged>): void {
+  #onDeviceChange(device: DeviceKey): void {
     include(this.#releasing, device, device.phase === 'releasing');
     include(this.#released, device, device.phase === 'released');
     const [oldest] = this.#released;
@@ -126,6 +123,6 @@ export class Reconciler<Request, Staged> {
       this.#released.delete(oldest);
       this.#devices.delete(deviceName(oldest.ref));
     }
-    for (const owner of this.#owners.values()) owner.onChange();
+    for (const { owner } of this.#served) owner.onChange();
   }
 }

@@ -2,30 +2,24 @@ import type { VolumeLocation } from '../../store/layout.js';
 import { VolumeError } from '../../base/volume-error.js';
 import type { DeviceKey, DeviceUser, Ticket } from './device-key.js';
 import { Key, type Environment, type Run, type Wait } from './key.js';
-import type {
-  DeviceRef,
-  ConsumerOperations,
-  ConsumerRef,
-  Staleness,
-  VolumeReady,
-} from './ports.js';
+import type { DeviceRef, ConsumerRef, Owner, Staged, Staleness, VolumeReady } from './ports.js';
 
-export interface VolumeEnvironment<Work, Request, Staged> extends Environment {
-  operations: ConsumerOperations<Work, Request, Staged>;
-  device(ref: DeviceRef): DeviceKey<Request, Staged>;
+export interface VolumeEnvironment extends Environment {
+  operations: Owner['operations'];
+  device(ref: DeviceRef): DeviceKey;
 }
 
 /** What a volume needs of its consumer. */
-export interface VolumeConsumer<Volume> {
+export interface VolumeConsumer {
   readonly ref: ConsumerRef;
   readonly isDeleted: boolean;
   /** The path of a sibling, once that is ready. */
   pathOf(name: string): string | undefined;
   /** A sibling that must be torn down before this one can be. */
-  dependentOf(volume: Volume): Volume | undefined;
-  onReady(volume: Volume): void;
-  onGone(volume: Volume): void;
-  onVolumeChange(volume: Volume): void;
+  dependentOf(volume: VolumeKey): VolumeKey | undefined;
+  onReady(volume: VolumeKey): void;
+  onGone(volume: VolumeKey): void;
+  onVolumeChange(volume: VolumeKey): void;
 }
 
 /** `blocked`: only a change to the objects, or a sibling, can take it further. */
@@ -43,24 +37,26 @@ const FIRST_REPAIR_DELAY_MS = 250;
 const LAST_REPAIR_DELAY_MS = 30_000;
 
 /** One volume directory of one consumer, from before it is made until it is gone. */
-export class VolumeKey<Work, Request, Staged> extends Key implements DeviceUser {
+export class VolumeKey extends Key<VolumeEnvironment> implements DeviceUser {
   readonly location: VolumeLocation;
   name: string;
   /** Unknown for a volume that was found with no record. */
   identity: string | undefined;
   dependsOn: readonly string[] = [];
-  /** Whether the consumer's record on disk says of this volume what we would. Nothing runs until so. */
+  /** Whether the consumer's record on disk is current for this volume. Nothing runs until it is. */
   isRecorded = false;
+  /** Set by `retire`, after which it is torn down in any case. Wanted again, it is a new key. */
+  isRetired = false;
   /** Whether it has said which device it needs, if any. */
   hasChosenDevice = false;
-  /** What its consumer has counted it as, if anything. */
+  /** The standing under which it is in its consumer's `counts`, if it is. */
   counted: Standing | undefined;
 
-  readonly #environment: VolumeEnvironment<Work, Request, Staged>;
-  readonly #consumer: VolumeConsumer<this>;
-  #work: Work | undefined;
-  /** Counts the reasons to run setUp, so that one that comes during a run isn't lost. */
+  readonly #consumer: VolumeConsumer;
+  #work: unknown;
+  /** Raised by each reason to run setUp, so that one that comes during a run isn't lost. */
   #wanted = 0;
+  /** The value of `#wanted` that the last successful setUp served. */
   #achieved = -1;
   #ready: VolumeReady | undefined;
   /** It has been ready, and its work has changed since. */
@@ -68,22 +64,20 @@ export class VolumeKey<Work, Request, Staged> extends Key implements DeviceUser 
   /** Rechecks that no setup has served yet, each with the container that it is for, if any. */
   #rechecks: readonly { container: string | undefined }[] = [];
   #isEstablished = false;
-  #isRetired = false;
   #isGone = false;
   #mayExist: boolean;
-  #devices: Set<DeviceKey<Request, Staged>> | undefined;
-  #staging: { device: DeviceKey<Request, Staged>; ticket: Ticket<Request, Staged> } | undefined;
+  #devices: Set<DeviceKey> | undefined;
+  #staging: { device: DeviceKey; ticket: Ticket } | undefined;
   #drifts = 0;
   #driftedAt = -Infinity;
 
   constructor(
-    environment: VolumeEnvironment<Work, Request, Staged>,
-    consumer: VolumeConsumer<VolumeKey<Work, Request, Staged>>,
+    environment: VolumeEnvironment,
+    consumer: VolumeConsumer,
     volume: { name: string; location: VolumeLocation; isFound: boolean },
   ) {
     super(environment);
-    this.#environment = environment;
-    this.#consumer = consumer as VolumeConsumer<this>;
+    this.#consumer = consumer;
     this.name = volume.name;
     this.location = volume.location;
     this.#mayExist = volume.isFound;
@@ -93,13 +87,8 @@ export class VolumeKey<Work, Request, Staged> extends Key implements DeviceUser 
     return this.#consumer.ref.uid;
   }
 
-  /** Once retired, it is torn down whatever comes. A volume that is wanted again is a new key. */
-  get isRetired(): boolean {
-    return this.#isRetired;
-  }
-
   get isReady(): boolean {
-    return !this.#isRetired && this.#achieved === this.#wanted;
+    return !this.isRetired && this.#achieved === this.#wanted;
   }
 
   get standing(): Standing {
@@ -122,7 +111,7 @@ export class VolumeKey<Work, Request, Staged> extends Key implements DeviceUser 
   }
 
   get stale(): Staleness | undefined {
-    if (this.#isRetired) return undefined;
+    if (this.isRetired) return undefined;
     const isDue = this.#isOutdated || this.#ready?.refreshInMs !== undefined;
     if (!isDue || !this.hasFailed) return this.#ready?.stale;
     const { reason = '', message = '' } = super.wait();
@@ -136,11 +125,11 @@ export class VolumeKey<Work, Request, Staged> extends Key implements DeviceUser 
     this.#rechecks = [...this.#rechecks, recheck];
     this.wake();
     this.#consumer.onVolumeChange(this);
-    return () => this.#isRetired || !this.#rechecks.includes(recheck);
+    return () => this.isRetired || !this.#rechecks.includes(recheck);
   }
 
   /** Undefined leaves the volume as it is, until there is work again. */
-  assign(work: Work | undefined): void {
+  assign(work: unknown): void {
     if (work === this.#work) return;
     this.#work = work;
     this.#isOutdated = this.hasBeenReady;
@@ -152,7 +141,7 @@ export class VolumeKey<Work, Request, Staged> extends Key implements DeviceUser 
 
   /** The consumer has been applied again, which is the only way back for a volume that was lost. */
   reapply(): void {
-    if (this.#isRetired || !this.hasFailed) return;
+    if (this.isRetired || !this.hasFailed) return;
     this.#isEstablished = false;
     this.#staging = undefined;
     this.restart();
@@ -163,22 +152,22 @@ export class VolumeKey<Work, Request, Staged> extends Key implements DeviceUser 
   }
 
   retire(): void {
-    if (this.#isRetired) return;
-    this.#isRetired = true;
+    if (this.isRetired) return;
+    this.isRetired = true;
     this.isRecorded = false;
     this.abort();
     this.restart();
   }
 
-  use(device: DeviceKey<Request, Staged>): void {
+  use(device: DeviceKey): void {
     (this.#devices ??= new Set()).add(device);
     device.addUser(this);
   }
 
-  /** Something else has undone part of the volume. Whoever keeps doing so is answered ever slower. */
+  /** Something else has undone part of the volume. Repairs back off if that keeps happening. */
   noteDrift(message: string): void {
-    if (this.#isRetired) return;
-    const now = this.#environment.clock.now();
+    if (this.isRetired) return;
+    const now = this.environment.clock.now();
     this.#drifts = now - this.#driftedAt > DRIFT_MEMORY_MS ? 1 : this.#drifts + 1;
     this.#driftedAt = now;
     this.#wanted++;
@@ -198,13 +187,13 @@ export class VolumeKey<Work, Request, Staged> extends Key implements DeviceUser 
   override wait(): Wait {
     const own = super.wait();
     if (own.reason !== undefined || this.isReady) return own;
-    const sibling = this.#isRetired
+    const sibling = this.isRetired
       ? this.#consumer.dependentOf(this)?.name
       : this.awaitedDependency;
     if (sibling !== undefined) {
       return { ...own, reason: 'WaitingForVolume', message: `waiting for the volume ${sibling}` };
     }
-    if (this.#isRetired)
+    if (this.isRetired)
       return { ...own, reason: 'TearingDown', message: 'teardown is in progress' };
     const device = this.#staging?.device;
     if (!device) return { ...own, reason: 'SettingUp', message: 'setup is in progress' };
@@ -214,7 +203,7 @@ export class VolumeKey<Work, Request, Staged> extends Key implements DeviceUser 
 
   protected async work(run: Run): Promise<void> {
     if (!this.isRecorded || this.#isGone) return;
-    await (this.#isRetired ? this.#tearDown(run) : this.#setUp(run));
+    await (this.isRetired ? this.#tearDown(run) : this.#setUp(run));
   }
 
   async #setUp(run: Run): Promise<void> {
@@ -240,7 +229,7 @@ export class VolumeKey<Work, Request, Staged> extends Key implements DeviceUser 
         unchanged,
         ...staging,
       });
-      const ready = await this.#environment.operations.setUp(work, operation);
+      const ready = await this.environment.operations.setUp(work, operation);
       this.#rechecks = this.#rechecks.slice(served.length);
       this.#finishSetUp(ready, wanted);
     } catch (error) {
@@ -253,40 +242,36 @@ export class VolumeKey<Work, Request, Staged> extends Key implements DeviceUser 
     const isFirst = this.#ready === undefined;
     this.#ready = ready;
     this.#isEstablished = true;
-    if (wanted !== this.#wanted || this.#isRetired) return;
+    if (wanted !== this.#wanted || this.isRetired) return;
     const hadFailed = this.hasFailed;
     this.#achieved = wanted;
     this.succeed();
-    if (ready.refreshInMs !== undefined) this.#environment.queue.markAfter(this, ready.refreshInMs);
-    if (isFirst || hadFailed) {
-      this.notify({
-        type: 'Normal',
-        reason: 'SuccessfulMountVolume',
-        message: `ready at ${ready.path}`,
-      });
-    }
+    if (ready.refreshInMs !== undefined) this.environment.queue.markAfter(this, ready.refreshInMs);
+    const message = `ready at ${ready.path}`;
+    if (isFirst || hadFailed)
+      this.notify({ type: 'Normal', reason: 'SuccessfulMountVolume', message });
     if (this.#isOutdated) this.notify(REFRESHED);
     this.#isOutdated = false;
     this.#consumer.onReady(this);
   }
 
   /** Undefined while the device's worker has yet to answer. It wakes this key when it has. */
-  async #awaitDevice(work: Work, run: Run): Promise<{ staged: Staged | undefined } | undefined> {
+  async #awaitDevice(work: unknown, run: Run): Promise<{ staged: Staged | undefined } | undefined> {
     if (this.#staging) {
       const { answer } = this.#staging.ticket;
       if (!answer) return undefined;
-      // An answer serves one attempt, so that the staging is checked before each bind.
+      // Each attempt asks again, so that the staging is checked before each bind.
       this.#staging = undefined;
       if ('error' in answer) throw answer.error;
       return answer;
     }
     const wanted = this.#wanted;
-    const needed = await this.#environment.operations.deviceOf(work, run).finally(() => {
+    const needed = await this.environment.operations.deviceOf(work, run).finally(() => {
       this.hasChosenDevice = true;
     });
     if (!needed) return { staged: undefined };
     if (wanted !== this.#wanted || run.isAborted) return undefined;
-    const device = this.#environment.device({ plugin: needed.plugin, id: needed.id });
+    const device = this.environment.device({ plugin: needed.plugin, id: needed.id });
     this.#staging = { device, ticket: { request: needed.request, isRepair: this.#isEstablished } };
     (this.#devices ??= new Set()).add(device);
     device.ask(this, this.#staging.ticket);
@@ -296,16 +281,16 @@ export class VolumeKey<Work, Request, Staged> extends Key implements DeviceUser 
   async #tearDown(run: Run): Promise<void> {
     if (this.#mayExist) {
       if (this.#consumer.dependentOf(this)) {
-        await this.#environment.operations.wipeSecrets(this.consumerUid, this.location);
+        await this.environment.operations.wipeSecrets(this.consumerUid, this.location);
         return this.succeed();
       }
       const operation = Object.assign(run, { isWholeConsumer: this.#consumer.isDeleted });
-      await this.#environment.operations.tearDown(this.consumerUid, this.location, operation);
+      await this.environment.operations.tearDown(this.consumerUid, this.location, operation);
       this.notify({ type: 'Normal', reason: 'SuccessfulUnmountVolume', message: 'torn down' });
     }
     this.succeed();
     this.#isGone = true;
-    this.#environment.queue.cancelTimer(this);
+    this.environment.queue.cancelTimer(this);
     for (const device of this.#devices ?? []) device.release(this);
     this.#consumer.onGone(this);
   }
@@ -315,11 +300,11 @@ export class VolumeKey<Work, Request, Staged> extends Key implements DeviceUser 
   }
 
   protected failureReason(): string {
-    return this.#isRetired ? 'FailedUnmount' : 'FailedMount';
+    return this.isRetired ? 'FailedUnmount' : 'FailedMount';
   }
 
-  protected mayGiveUp(): boolean {
-    return !this.#isRetired;
+  protected override mayGiveUp(): boolean {
+    return !this.isRetired;
   }
 
   protected afterRun(): void {

@@ -6,7 +6,7 @@ export interface Runnable {
   run(yieldSlot: () => void): Promise<void>;
 }
 
-/** A run that takes longer than this is waiting, not working, and loses its slot. */
+/** A run that takes longer than this is probably blocked, so other work may take its slot. */
 const SLOT_LEASE_MS = 100;
 
 /** Runs each marked item, one run of it at a time, and again if it was marked while running. */

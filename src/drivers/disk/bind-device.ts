@@ -3,7 +3,8 @@ import { hasCode } from '../../base/errors.js';
 import { locate } from '../../mount/steps.js';
 import { VolumeError } from '../../base/volume-error.js';
 import { ensureBind, ensureBindAt } from '../../core/volume/ensure-mount.js';
-import type { Ready, Staged } from '../../core/driver.js';
+import type { Ready } from '../../core/driver.js';
+import type { Staged } from '../../core/reconciler/ports.js';
 import { bindWithFsGroup } from '../../core/volume/shared-fs-group.js';
 import type { VolumeSetup } from '../../core/volume/setup.js';
 

@@ -36,8 +36,8 @@ function containerOf(pod: Pod, name: string): Container {
 
 /** Finds the node's pods by name, and waits on them. A wait sees every change asked for before it. */
 export class PodTracker {
-  readonly #reconciler: Reconciler<unknown, unknown>;
-  readonly #consumers: Consumers<unknown>;
+  readonly #reconciler: Reconciler;
+  readonly #consumers: Consumers;
   readonly #desired: DesiredState;
   readonly #changes: ChangeQueue;
   readonly #waiters: Waiters;
@@ -47,8 +47,8 @@ export class PodTracker {
   readonly #onRemoved = new Map<string, Set<() => void>>();
 
   constructor(
-    reconciler: Reconciler<unknown, unknown>,
-    consumers: Consumers<unknown>,
+    reconciler: Reconciler,
+    consumers: Consumers,
     desired: DesiredState,
     changes: ChangeQueue,
   ) {
@@ -78,7 +78,7 @@ export class PodTracker {
     const { uid } = pod;
     const key = keyOf(pod);
     const known = this.#namesByUid.get(uid);
-    const now = this.#consumers.has(uid) ? key : undefined;
+    const now = this.#consumers.phaseOf(uid) ? key : undefined;
     if (known !== now) this.#rename(uid, known, now);
     this.#waiters.notify(key);
     this.#waiters.notify(uid);

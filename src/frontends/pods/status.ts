@@ -1,27 +1,14 @@
-import type { Holder } from '../../base/holder.js';
 import { join } from '../../base/paths.js';
 import type { DevicePhase, DeviceState } from '../../core/reconciler/device-key.js';
 import type { Phase, ConsumerState } from '../../core/reconciler/consumer-state.js';
+import type { Wait } from '../../core/reconciler/key.js';
 import type { Staleness } from '../../core/reconciler/ports.js';
 import * as layout from '../../store/layout.js';
-import type { Staged } from '../../core/driver.js';
 import { containersOf, type ContainerStatus } from './container-mounts.js';
 import type { DesiredState } from './desired/desired-state.js';
 import { WaitError } from './waiters.js';
 
-/** Why something is not done yet. */
-interface Waiting {
-  /** One CamelCase word. */
-  reason?: string;
-  message?: string;
-  /** Failures since the last success or change. */
-  attempts: number;
-  /** ISO 8601. Absent when a change, and not a timer, will bring the next attempt. */
-  nextRetryAt?: string;
-  holders?: readonly Holder[];
-}
-
-export interface VolumeStatus extends Waiting {
+export interface VolumeStatus extends Wait {
   name: string;
   /** Both are empty while not known, as for a claim that is not bound. */
   plugin: string;
@@ -32,7 +19,7 @@ export interface VolumeStatus extends Waiting {
 }
 
 /** Its own reason is about the pod's directory. Each volume has one too. */
-export interface PodStatus extends Waiting {
+export interface PodStatus extends Wait {
   /** Both are empty for a recovered pod that has no record. */
   name: string;
   namespace: string;
@@ -42,7 +29,7 @@ export interface PodStatus extends Waiting {
   containers: ContainerStatus[];
 }
 
-export interface DeviceStatus extends Waiting {
+export interface DeviceStatus extends Wait {
   id: string;
   plugin: string;
   /** Only `released` means that the device is safe to detach. */
@@ -103,7 +90,7 @@ export function containerNamed(pod: PodStatus | undefined, name: string): Contai
   return container;
 }
 
-export function deviceStatusOf({ staged, users, ...state }: DeviceState<Staged>): DeviceStatus {
+export function deviceStatusOf({ staged, users, ...state }: DeviceState): DeviceStatus {
   const { source, isRaw, devicePath } = staged ?? {};
   const path = isRaw ? undefined : source?.path;
   return { ...state, pods: users, ...(path && { path }), ...(devicePath && { devicePath }) };

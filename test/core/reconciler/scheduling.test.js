@@ -1,5 +1,5 @@
 import t from 'tap';
-import { DEAF, SimulatedNode } from './simulated-node.js';
+import { NO_LISTENERS, SimulatedNode } from './simulated-node.js';
 import { drain } from './virtual-clock.js';
 
 const volume = (version = 0, device) => ({
@@ -97,7 +97,7 @@ t.test("such a device waits for every owner's desired state", async (t) => {
   const node = new SimulatedNode();
   node.staged.add('disk');
   node.restart();
-  const other = node.reconciler.serve({ operations: {}, ...DEAF });
+  const other = node.reconciler.serve({ operations: {}, ...NO_LISTENERS });
   other.recover({ uid: 'p', isDeleted: false, volumes: [] });
   node.complete();
   await node.clock.advance(60_000);
@@ -115,7 +115,7 @@ t.test('a stage that is no longer wanted is aborted, and undone once it has ende
   node.remove('p');
   await finish(node, (key) => key !== 'disk');
   t.same(
-    [node.stageSignal.aborted, node.consumers.has('p'), inFlight(node)],
+    [node.stageSignal.aborted, node.consumers.uids.includes('p'), inFlight(node)],
     [true, false, ['disk']],
   );
   await finish(node);

@@ -9,7 +9,7 @@ const keyOf = ({ plugin, directory }) => `${plugin}/${directory}`;
 const identityOf = ({ identity, dependsOn, device }) => `${identity}/${dependsOn.join()}/${device}`;
 const deviceRef = (id) => ({ plugin: 'block', id });
 
-export const DEAF = { onEvent() {}, onChange() {}, onRemoved() {} };
+export const NO_LISTENERS = { onEvent() {}, onChange() {}, onRemoved() {} };
 
 export class SimulatedNode {
   clock = new VirtualClock();
@@ -25,7 +25,7 @@ export class SimulatedNode {
   stageSignal;
   hasFailedAnOperation = false;
   /** The volumes that have been unwanted at some moment, which alone may be torn down. */
-  #doomed = new Set();
+  #unwanted = new Set();
   #held = new Set();
   #works = new Map();
   #era = 0;
@@ -49,7 +49,7 @@ export class SimulatedNode {
       onEvent: (event) => this.#onEvent(event),
     });
     const operations = this.#podOperations(era);
-    this.consumers = this.reconciler.serve({ operations, ...DEAF });
+    this.consumers = this.reconciler.serve({ operations, ...NO_LISTENERS });
     const found = [...this.disk].map(([uid, { record, isDeleted, volumes }]) => ({
       uid,
       record: structuredClone(record),
@@ -65,7 +65,7 @@ export class SimulatedNode {
 
   apply(uid, volumes) {
     this.wanted.set(uid, volumes);
-    this.#doomUnwanted(uid);
+    this.#noteUnwanted(uid);
     const desired = volumes.map((volume) => {
       const { name, plugin, dependsOn } = volume;
       if (volume.isMissing) return { name, resolution: new VolumeError('Missing', 'not found') };
@@ -87,8 +87,8 @@ export class SimulatedNode {
 
   remove(uid) {
     this.wanted.delete(uid);
-    this.#doomed.add(uid);
-    this.#doomUnwanted(uid);
+    this.#unwanted.add(uid);
+    this.#noteUnwanted(uid);
     this.consumers.remove(uid).catch(() => {});
   }
 
@@ -106,9 +106,9 @@ export class SimulatedNode {
     );
   }
 
-  #doomUnwanted(uid) {
+  #noteUnwanted(uid) {
     for (const { work } of this.disk.get(uid)?.volumes.values() ?? []) {
-      if (!this.#isWanted(work)) this.#doomed.add(`${uid}/${work.name}`);
+      if (!this.#isWanted(work)) this.#unwanted.add(`${uid}/${work.name}`);
     }
   }
 
@@ -150,7 +150,7 @@ export class SimulatedNode {
         this.#operation(
           era,
           uid,
-          () => this.#doomed.delete(uid),
+          () => this.#unwanted.delete(uid),
           () => {
             const pod = this.disk.get(uid) ?? { isDeleted: false, volumes: new Map() };
             this.#expect(!pod.isDeleted, `${uid} was recorded anew before its teardown had ended`);
@@ -163,7 +163,7 @@ export class SimulatedNode {
       },
       remove: (uid) => {
         const check = () => {
-          this.#expect(this.#doomed.has(uid), `${uid} was removed, though always wanted`);
+          this.#expect(this.#unwanted.has(uid), `${uid} was removed, though always wanted`);
           this.#expect(!this.disk.get(uid)?.volumes.size, `${uid} was removed before its volumes`);
         };
         return this.#operation(era, uid, check, () => this.disk.delete(uid));
@@ -219,7 +219,7 @@ export class SimulatedNode {
       `${uid}/${name} was bound unstaged`,
     );
     pod.volumes.set(keyOf(volume.location), volume);
-    if (this.#isWanted(volume.work)) this.#doomed.delete(`${uid}/${name}`);
+    if (this.#isWanted(volume.work)) this.#unwanted.delete(`${uid}/${name}`);
   }
 
   #beginTearDown(uid, location) {
@@ -236,17 +236,20 @@ export class SimulatedNode {
     const pod = this.disk.get(uid);
     const { location } = volume;
     const { name, dependsOn } = volume.work;
-    const isDoomed = [name, ...dependsOn].some((each) => this.#doomed.has(`${uid}/${each}`));
+    const wasUnwanted = [name, ...dependsOn].some((each) => this.#unwanted.has(`${uid}/${each}`));
     this.#expect(
-      isDoomed || this.#doomed.has(uid),
+      wasUnwanted || this.#unwanted.has(uid),
       `${uid}/${name} was torn down, though always wanted`,
     );
     // Only where the record could not be written may a restart forget a teardown.
-    const isLatched =
+    const isRecorded =
       pod.isDeleted ||
       pod.record.volumes.some((each) => keyOf(each) === keyOf(location) && each.identity === null);
-    this.#expect(isLatched || this.hasFailedAnOperation, `${uid}/${name} was torn down unrecorded`);
-    Object.assign(volume, { isWhole: false, isTorn: true, wasUnrecorded: !isLatched });
+    this.#expect(
+      isRecorded || this.hasFailedAnOperation,
+      `${uid}/${name} was torn down unrecorded`,
+    );
+    Object.assign(volume, { isWhole: false, isTorn: true, wasUnrecorded: !isRecorded });
   }
 
   #deviceOperations(era) {

@@ -10,7 +10,7 @@ import type { VolumeKind } from '../../../drivers/kind.js';
 import type { Pod } from '../../../drivers/kubernetes/objects.js';
 import { failure } from '../../../base/volume-error.js';
 import { writeFiles } from '../../../core/volume/atomic-writer.js';
-import type { Staged } from '../../../core/driver.js';
+import type { Staged } from '../../../core/reconciler/ports.js';
 import { ensureBind, ensureTmpfs } from '../../../core/volume/ensure-mount.js';
 import {
   askSource,
