@@ -18,8 +18,8 @@ namespace {
 
 using Call = const Napi::CallbackInfo&;
 
-// The threads of a namespace. Only a thread can be in a joined one, so there synchronous calls have
-// one to themselves: the event loop must never wait its turn behind other calls.
+// The threads of a namespace. The event loop's thread never joins another namespace, so synchronous
+// calls there run on a reserved thread, where they can't be queued behind other calls.
 struct Threads {
   Threads(const Handle& mountNamespace, size_t maxThreads)
       : shared(std::make_shared<Pool>(mountNamespace, maxThreads)),
@@ -88,7 +88,7 @@ Napi::Value runSync(Call call) {
                                 std::move(batch));
 }
 
-// Outside the batch machinery, and with no allocation, because callers count its nanoseconds.
+// Callers use this in hot loops, so it builds no batch and allocates nothing.
 Napi::Value isMountPointSync(Call call) {
   std::array<char, PATH_MAX> path;
   size_t size = 0;

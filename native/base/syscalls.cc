@@ -17,7 +17,7 @@ bool onlyDescends(std::string_view path) {
 }
 
 // RESOLVE_BENEATH also gives EXDEV when what it has found is renamed away before the lookup ends.
-// Callers take EXDEV for a mount, and without that flag it can mean nothing else.
+// Callers take EXDEV to mean a mount, so look again without that flag, where it means only that.
 bool hasLostToRename(int directory, const char* path, uint64_t resolve) {
   if ((resolve & kBeneath) != kBeneath || !onlyDescends(path)) return false;
   const kernel::OpenHow how{O_PATH | O_CLOEXEC, 0, resolve & ~kernel::kResolveBeneath};

@@ -19,8 +19,8 @@ namespace mw {
 constexpr uint64_t kBeneath = kernel::kResolveBeneath | kernel::kResolveNoSymlinks;
 constexpr uint64_t kBeneathOnOneMount = kBeneath | kernel::kResolveNoXdev;
 
-// Docker's seccomp profile, and Podman's older ones, answer EPERM for a call that they don't list.
-// The kernel's own EPERM differs: it comes only once the arguments have proved valid.
+// Turns a seccomp filter's EPERM into ENOSYS. Docker's profile, and Podman's older ones, give EPERM
+// for a call that they don't list, even with invalid arguments. The kernel itself would not.
 void unmaskFilter(long number);
 
 // A call that a kernel may lack or a seccomp filter may refuse. Either gives ENOSYS.
@@ -36,7 +36,7 @@ Fd openAt(int directory, const char* path, int flags, uint64_t resolve = 0, mode
 
 // statx from what the kernel has cached: it asks no server and triggers no automount. An empty
 // path means `directory` itself. The mount id and the mount-root attribute need no mask, and
-// with none FUSE answers even a user that it would otherwise refuse.
+// with an empty mask FUSE answers even a user that it would otherwise refuse.
 int statAt(int directory, const char* path, int flags, unsigned mask, struct statx& out);
 
 inline bool isMountRoot(const struct statx& status) {

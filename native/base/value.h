@@ -25,7 +25,7 @@ class Value {
   };
   using List = std::vector<Value>;
   using Record = std::vector<std::pair<const char*, Value>>;
-  // Text is raw bytes, as the kernel's paths are. Decoded text is for large results.
+  // A std::string is raw bytes, as the kernel's paths are. Large results come decoded, as UTF-16.
   using Variant = std::variant<std::monostate, bool, double, std::string, std::u16string, Bytes,
                                std::vector<double>, List, Record, Handle>;
 

@@ -31,7 +31,7 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
   void post(std::unique_ptr<Job> job);
   void deliver(Napi::Env env, Napi::Function callback);
 
-  // Two locks, or the JavaScript thread would wake only to wait for the thread that woke it.
+  // With a single lock, the JavaScript thread would wake and block on the thread that woke it.
   std::mutex wakeMutex_;
   // Null once the JavaScript thread has ended, and changed only there. Calling it then would abort.
   napi_threadsafe_function wake_ = nullptr;

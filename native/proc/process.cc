@@ -113,7 +113,7 @@ void References::add(Kind kind, std::string_view path, uint64_t mountId, uint64_
   numbers_.push_back(static_cast<double>(device));
 }
 
-// The path of a file on a detached mount says nothing. What the kernel has cached of it does.
+// On a detached mount the path doesn't tell which mount that is, but a cached statx does.
 void References::addDirectory(Kind kind, const std::string& link) {
   const auto path = proc_.link(link);
   if (!path) return;

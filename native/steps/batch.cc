@@ -84,7 +84,7 @@ void Batch::runSteps() {
   for (const Value& call : calls.list()) {
     if (cursor.progress.isCancelled) throw SysError(ECANCELED, "batch", cursor.here.path);
     Value result = runStep(cursor, call.list());
-    // Its number would name some other file of the parent's, which the handle would later close.
+    // In the parent that descriptor's number is some other file, which the handle would close.
     if (isInChild() && holdsDescriptor(result)) {
       throw std::logic_error("a child process can't return a descriptor");
     }

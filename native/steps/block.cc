@@ -39,7 +39,7 @@ Value openDisk(Cursor& cursor, const Arguments& arguments) {
   return Handle(std::make_shared<Fd>(std::move(fd)));
 }
 
-// The last close of a device waits for its writes, so it must not fall to the main thread. This
+// The last close of a device waits for its writes, so it must not happen on the main thread. This
 // closes the file, and leaves the descriptor's number for its owner to free.
 Value closeDisk(Cursor& cursor, const Arguments& /*unused*/) {
   check(dup3(procDirectory(), cursor.here.fd(), O_CLOEXEC), "dup3", cursor.here.path);

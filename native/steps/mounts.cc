@@ -74,7 +74,7 @@ Value attach(Cursor& cursor, const Arguments& /*unused*/) {
   return {};
 }
 
-// What is at `entry` if it is not the mount to remove, else null.
+// Why `entry` is not the mount to remove, or null if it is.
 const char* obstacleTo(const Entry& entry, std::optional<uint64_t> expectedId) {
   struct statx status;
   if (statAt(entry.directory(), entry.name.c_str(), AT_SYMLINK_NOFOLLOW, 0, status) < 0) {

@@ -13,7 +13,7 @@ namespace {
 
 // The handle is all that keeps the copy, and so its filesystems, alive.
 Value copyNamespace(Cursor& /*unused*/, const Arguments& /*unused*/) {
-  // unshare moves its caller, so that is a thread which ends here.
+  // unshare moves the calling thread into the copy, so a throwaway thread calls it.
   auto copy = std::async(std::launch::async, [] {
     check(unshare(CLONE_NEWNS), "unshare");
     check(mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr), "mount", "/");

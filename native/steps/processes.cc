@@ -28,7 +28,7 @@ class Survey {
         here_(proc_.link("thread-self/ns/mnt").value_or("")),
         home_(proc_.link("self/ns/mnt").value_or("")),
         pids_(proc_.numbersIn(".")) {
-    // kthreadd shows only in the first pid namespace, and only to those whom hidepid lets see all.
+    // Pid 2 is kthreadd only in the initial pid namespace, and only if hidepid hides nothing.
     const auto second = statusOfProcess(proc_, "2");
     seesAllPids_ = second && second->isKernelThread;
   }
@@ -37,7 +37,7 @@ class Survey {
     settled_ = {here_, home_};
     for (; hasNext(); next_++) {
       const std::string& pid = pids_[next_];
-      // Some hosts close init even to root. It is no container of theirs, so that is told apart.
+      // Some hosts deny even root a look at init. It is no container, so that gap is noted apart.
       if (pid == "1" && !ProcReader().link("1/ns/mnt")) {
         isInitClosed_ = true;
         continue;
@@ -89,7 +89,7 @@ class Survey {
 
   bool hasNext() const { return next_ < pids_.size() && Clock::now() < endsAt_; }
 
-  // mountinfo shows only what is below its task's root, so a chroot doesn't settle a namespace.
+  // mountinfo shows only what is below its task's root, so after a chrooted task we read others.
   std::optional<std::string> visitNamespace(const std::string& pid, const std::string& task) {
     auto name = proc_.link(task + "/ns/mnt");
     if (!name || settled_.contains(*name)) return name;
@@ -132,7 +132,7 @@ class Survey {
       if (!mountNamespace) continue;
       References references(proc_);
       if (hasOwnDirectories) references.addDirectories(task);
-      // Our own calls in flight hold O_PATH descriptors for a moment.
+      // Our own calls in flight hold O_PATH descriptors for a moment, and those don't count.
       if (hasOwnFiles) references.addOpenFiles(task, pid == self_);
       if (isFirst) references.addMemory(task);
       if (isFirst) first = tid;

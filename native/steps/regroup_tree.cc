@@ -43,8 +43,8 @@ class Regrouping : public TreeWalk {
     return true;
   }
 
-  // The other thread may be at another link, between the chown that clears setuid and the chmod
-  // that restores it. A mode that was read then would lose the bit for good.
+  // The other thread may be at another hard link to this file, between the chown that clears setuid
+  // and the chmod that restores it. A mode read at that moment would lose the bit for good.
   const char* regroupLinked(int fd) {
     const std::lock_guard lock(linkedMutex_);
     struct statx status;

@@ -23,7 +23,7 @@ class Removal : public TreeWalk {
 
   bool visitDirectory(int parent, const char* name, int /*directory*/) override {
     if (unlinkat(parent, name, AT_REMOVEDIR) == 0 || errno == ENOENT) return true;
-    // After a failure, what could not be removed explains why a directory is not empty.
+    // After a failure it is no surprise that a directory is not empty, so don't walk it again.
     if (errno == ENOTEMPTY || errno == ENOTDIR) return hasFailed();
     noteRefusal("rmdir", name);
     return true;
@@ -53,7 +53,7 @@ Value removeTree(Cursor& cursor, const Arguments& arguments) {
       break;
     }
     if (unlinkat(entry.directory(), name, isDirectory ? AT_REMOVEDIR : 0) == 0) return true;
-    // It was swapped. To a caller, ENOTDIR would mean that the parent is none, and so success.
+    // A file has replaced the directory. Callers would take ENOTDIR for "already gone".
     if (errno == ENOTDIR && isDirectory) errno = EAGAIN;
     if (errno != ENOTEMPTY && errno != EAGAIN && errno != EISDIR) break;
   }

@@ -70,7 +70,7 @@ void TreeWalk::visitFiles(int parent, std::vector<std::string>& names) {
       if (visitFile(parent, names[i].c_str())) names[i].clear();
     }
   };
-  // A child can't start a thread. Where one fails to start, its work is deferred, and finds none.
+  // A child process can't start a thread. Without one, the helper runs last and finds nothing left.
   const bool isShared = sharesFiles_ && names.size() >= kWorthSharing && !isInChild();
   const auto now = isShared ? std::launch::async : std::launch::deferred;
   std::future<void> helper = std::async(now | std::launch::deferred, visitRest);
@@ -86,7 +86,7 @@ void TreeWalk::descend(std::string name, int passes) {
     if (errno == EXDEV) {
       visitMount(name.c_str());
     } else if (errno == ENOTDIR || errno == ELOOP) {
-      // Swapped since it was listed, and it may be swapped back.
+      // The directory has been replaced since it was listed, and may be put back.
       if (!visitFile(parent.fd.get(), name.c_str())) revisit(std::move(name), passes);
     } else if (errno != ENOENT) {
       noteFailure(errno, "openat2", name.c_str());

@@ -1,4 +1,4 @@
-// Waiting for a descriptor to have news.
+// Waiting for a descriptor to become readable.
 
 #include <fcntl.h>
 #include <poll.h>
@@ -10,16 +10,16 @@
 namespace mw {
 namespace {
 
-// Closing `trigger` ends every wait on `wire`. So does the end of the Worker that owns it.
-Value openTripwire(Cursor& /*unused*/, const Arguments& /*unused*/) {
+// Closing `writeEnd` ends every wait on `readEnd`. So does the end of the Worker that owns it.
+Value openStopPipe(Cursor& /*unused*/, const Arguments& /*unused*/) {
   std::array<int, 2> ends{};
   check(pipe2(ends.data(), O_CLOEXEC), "pipe2");
-  return Value::Record{{"wire", Handle(std::make_shared<Fd>(ends[0]))},
-                       {"trigger", Handle(std::make_shared<Fd>(ends[1]))}};
+  return Value::Record{{"readEnd", Handle(std::make_shared<Fd>(ends[0]))},
+                       {"writeEnd", Handle(std::make_shared<Fd>(ends[1]))}};
 }
 
-// (handle, priority, wire): false once tripped. `priority` waits for POLLPRI instead of for data.
-Value awaitNews(Cursor& /*unused*/, const Arguments& arguments) {
+// (handle, priority, stop pipe): false once stopped. `priority` waits for POLLPRI, not for data.
+Value awaitReadable(Cursor& /*unused*/, const Arguments& arguments) {
   const short events = arguments[1].flag() ? POLLPRI : POLLIN;
   std::array<pollfd, 2> watched{
       {{arguments[0].handle()->get(), events, 0}, {arguments[2].handle()->get(), POLLIN, 0}}};
@@ -29,7 +29,7 @@ Value awaitNews(Cursor& /*unused*/, const Arguments& arguments) {
   return watched[1].revents == 0;
 }
 
-const StepTable steps{{"openTripwire", openTripwire}, {"awaitNews", awaitNews}};
+const StepTable steps{{"openStopPipe", openStopPipe}, {"awaitReadable", awaitReadable}};
 
 }  // namespace
 }  // namespace mw

@@ -44,8 +44,8 @@ struct Child {
 // The child borrows the thread-local storage of the thread that waits for it.
 thread_local const Child* current = nullptr;
 
-// The children that may still have copies of our descriptors, by when each is given up on.
-class Newborns {
+// The children that may still have copies of our descriptors. A ticket is when we stop waiting.
+class StartingChildren {
  public:
   using Ticket = std::chrono::steady_clock::time_point;
 
@@ -81,9 +81,9 @@ class Newborns {
   Ticket latest_;
 };
 
-Newborns& newborns() {
+StartingChildren& startingChildren() {
   // Never freed: detached threads outlive static destructors.
-  static auto* const all = new Newborns();
+  static auto* const all = new StartingChildren();
   return *all;
 }
 
@@ -93,7 +93,7 @@ bool hasCloseRange() {
   return has;
 }
 
-// The child starts out sharing our table. Leaving it this way copies only its lower end.
+// The child starts out sharing our descriptor table. This copies it only up to the last one kept.
 void unshareAllBut(const std::vector<int>& sortedKeep) {
   check(syscall(kernel::kCloseRange, sortedKeep.back() + 1, ~0U, kernel::kCloseRangeUnshare),
         "close_range");
@@ -135,7 +135,7 @@ int childMain(void* argument) {
   prctl(PR_SET_NAME, "mountwarden-ask");
   try {
     (hasCloseRange() ? unshareAllBut : closeAllBut)(child.keep);
-    newborns().leave(child.ticket);
+    startingChildren().leave(child.ticket);
     if (child.deadline.count() > 0) armDeadline(child.deadline);
     child.work();
   } catch (...) {
@@ -153,7 +153,7 @@ void runInChild(std::vector<int> keep, std::chrono::milliseconds deadline,
   keep.push_back(procDirectory());
   std::sort(keep.begin(), keep.end());
   const int flags = CLONE_VM | CLONE_VFORK | (hasCloseRange() ? CLONE_FILES : 0);
-  Child child{keep, deadline, work, newborns().enter()};
+  Child child{keep, deadline, work, startingChildren().enter()};
   alignas(64) std::array<char, 256UL * 1024> stack;
 
   // No exit signal: the embedder's SIGCHLD handling never hears of this child.
@@ -161,7 +161,7 @@ void runInChild(std::vector<int> keep, std::chrono::milliseconds deadline,
   const pid_t pid = clone(childMain, stack.data() + stack.size(), flags, &child);
   const int error = errno;
   current = nullptr;
-  newborns().leave(child.ticket);
+  startingChildren().leave(child.ticket);
   if (pid < 0) throw SysError(error, "clone");
   int status = 0;
   waitpid(pid, &status, __WALL);
@@ -176,8 +176,8 @@ void runInChild(std::vector<int> keep, std::chrono::milliseconds deadline,
 
 bool isInChild() { return current != nullptr; }
 
-bool isChildStarting() { return newborns().any(); }
-void awaitStartingChildren() { newborns().awaitPresent(); }
+bool isChildStarting() { return startingChildren().any(); }
+void awaitStartingChildren() { startingChildren().awaitPresent(); }
 
 bool mayAskServer(const char* path) {
   if (isWithheld("resolve_cached")) return true;

@@ -26,8 +26,8 @@ void awaitStartingChildren();
 // Whether looking up `path`, or working in it, may send a request to a FUSE server. True in doubt.
 bool mayAskServer(const char* path);
 
-// A child's deadline can strike only within this scope, which must hold a bare syscall. A child
-// killed anywhere else could take one of malloc's locks with it. Free outside a child.
+// A child is killed at its deadline only within this scope, which must hold just one syscall.
+// Anywhere else it might die holding one of malloc's locks. Outside a child this does nothing.
 class Interruptible {
  public:
   Interruptible();

@@ -81,12 +81,12 @@ int Pool::start() {
 }
 
 void Pool::summon(Lock& lock) {
-  if (queue_.empty() || seekers_ > 0) return;
+  if (queue_.empty() || awakeIdle_ > 0) return;
   if (!sleepers_.empty()) {
-    // The latest to sleep has the warmest cache, and the rest get to expire.
+    // The latest to sleep has the warmest cache, and the others can time out and end.
     Sleeper* sleeper = sleepers_.back();
     sleepers_.pop_back();
-    seekers_++;
+    awakeIdle_++;
     sleeper->woken = true;
     sleeper->wake.notify_one();
     return;
@@ -95,7 +95,7 @@ void Pool::summon(Lock& lock) {
   const int error = isAtCap ? EAGAIN : start<&Pool::serve>();
   if (error == 0) {
     threads_++;
-    seekers_++;
+    awakeIdle_++;
     if (!hasWatcher_ && !isResident_) hasWatcher_ = start<&Pool::watch>() == 0;
   } else if (!jobStarts_.empty() && Clock::now() < jobStarts_.back() + kStuckAfter) {
     shortage_.notify_one();
@@ -109,7 +109,7 @@ void Pool::summon(Lock& lock) {
   }
 }
 
-// Takes no job, so it can try again for those that wait, and tell them when it is in vain. It
+// This thread takes no job. It keeps trying to find a thread for queued jobs, or refuses them. It
 // starts with the first thread, since it is needed just when no thread can be started.
 void Pool::watch() {
   Lock lock(mutex_);
@@ -145,19 +145,19 @@ void Pool::serve() {
     queue_.pop_front();
     hasWork_ = !queue_.empty();
     const auto started = jobStarts_.insert(jobStarts_.end(), Clock::now());
-    seekers_--;
+    awakeIdle_--;
     summon(lock);
     lock.unlock();
     job->run();
     lock.lock();
     jobStarts_.erase(started);
-    seekers_++;
+    awakeIdle_++;
     lock.unlock();
     Job& finished = *job;
     finished.report(std::move(job));
     lock.lock();
   }
-  seekers_--;
+  awakeIdle_--;
   if (--threads_ == 0) shortage_.notify_one();
 }
 
@@ -173,7 +173,7 @@ bool Pool::awaitJob(Lock& lock) {
   while (queue_.empty()) {
     Sleeper self;
     sleepers_.push_back(&self);
-    seekers_--;
+    awakeIdle_--;
     const auto isCalled = [&] { return self.woken || isRetired_; };
     if (isResident_) {
       self.wake.wait(lock, isCalled);
@@ -182,7 +182,7 @@ bool Pool::awaitJob(Lock& lock) {
     }
     if (self.woken) continue;
     std::erase(sleepers_, &self);
-    seekers_++;
+    awakeIdle_++;
     return false;
   }
   return true;

@@ -26,7 +26,7 @@ class Job {
 
 // The threads of one mount namespace. They are detached, so a stuck one never holds up exit.
 //
-// While a job is queued, some thread that is not in a job is on its way to it. So a job never
+// Whenever a job is queued, an idle thread is woken or a new one started for it. So a job never
 // waits behind a stuck one, and quick jobs share a few threads. Where the cap or the system allows
 // no more threads, jobs wait for the busy ones, and are refused once those are all stuck.
 class Pool : public std::enable_shared_from_this<Pool> {
@@ -75,7 +75,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
   std::list<Clock::time_point> jobStarts_;
   std::condition_variable shortage_;
   size_t threads_ = 0;
-  size_t seekers_ = 0;  // Awake and not in a job.
+  size_t awakeIdle_ = 0;  // Awake and not in a job.
   bool hasWatcher_ = false;
   bool isSpinning_ = false;
   bool isRetired_ = false;

@@ -10,7 +10,7 @@ const RETRY_MS = 1000;
 
 /**
  * Calls `onReadable` each time the descriptor is readable (or, with `priority`, raises POLLPRI), and
- * waits for it before listening again. After a failure it calls it again by itself, since the news
+ * waits for it before listening again. After a failure it calls it again by itself, since the event
  * may have been used up. It doesn't keep the process up. Returns the function that stops it.
  */
 export function listenTo(
@@ -19,17 +19,17 @@ export function listenTo(
   onError: (error: unknown) => void,
 ): () => void {
   const pool = (waitingPool ??= createPool(null, 4096));
-  const [{ wire, trigger }] = dispatchSync(pool, [
-    step<{ wire: Handle; trigger: Handle }>('openTripwire'),
+  const [{ readEnd, writeEnd }] = dispatchSync(pool, [
+    step<{ readEnd: Handle; writeEnd: Handle }>('openStopPipe'),
   ]);
-  const awaitNews = step<boolean>('awaitNews', source.handle, source.priority, wire);
+  const awaitReadable = step<boolean>('awaitReadable', source.handle, source.priority, readEnd);
   let isStopped = false;
 
   const listen = async (): Promise<void> => {
     for (let hasFailed = false; ;) {
       try {
         if (hasFailed) await sleep(RETRY_MS, undefined, { ref: false });
-        else await dispatch(pool, [awaitNews], { keepAlive: false });
+        else await dispatch(pool, [awaitReadable], { keepAlive: false });
         if (!isStopped) await onReadable();
         hasFailed = false;
       } catch (error) {
@@ -43,7 +43,7 @@ export function listenTo(
 
   return () => {
     isStopped = true;
-    addon.closeHandle(trigger);
-    addon.closeHandle(wire);
+    addon.closeHandle(writeEnd);
+    addon.closeHandle(readEnd);
   };
 }

@@ -123,7 +123,7 @@ t.test('refuses what is not a mount namespace', async (t) => {
 });
 
 t.test('no step returns a descriptor from a child', async (t) => {
-  for (const name of ['keep', 'openMountInfo', 'openMemoryFile', 'openTripwire']) {
+  for (const name of ['keep', 'openMountInfo', 'openMemoryFile', 'openStopPipe']) {
     const run = MountNamespace.own.run([open('/'), step(name)], { isolation: true });
     await t.rejects(run, { message: /can't return a descriptor/ }, name);
   }
