@@ -11,7 +11,7 @@ import { mapLimited } from '../base/collections.js';
 import type { Examiner } from './examiner.js';
 import type { Case } from './finding.js';
 import { contentsOf, mountPointOf, type PodDirectory } from './survey/directories.js';
-import { waitOf, type Repair, type StepReport, type SweepOptions } from './sweep.js';
+import { execute, waitOf, type Repair, type StepReport, type SweepOptions } from './sweep.js';
 
 const WAVE = { least: 32, most: 500 };
 const REMOVALS_AT_ONCE = 8;
@@ -73,15 +73,17 @@ async function removeWave(
     const { uid } = directory;
     if (byPod.has(uid) || bound.has(uid)) return;
     if (performance.now() > endsAt) return void late.push(uid);
-    await pods.run(removalOf(pods.child(uid), directory)).then(
-      () => repairs.push(reportOf(subject)),
-      () => undefined,
+    // A removal that fails may have deleted files and reset the age, so a later look won't do.
+    const repair = await pods.run(removalOf(pods.child(uid), directory)).then(
+      () => reportOf(subject),
+      () => execute(examiner, subject, options),
     );
+    repairs.push(repair);
   });
   return late;
 }
 
-/** What it leaves is for the diagnosis that follows, which meets the same obstacle and explains it. */
+/** Reports each orphan that it tried to remove. The rest are for the diagnosis that follows. */
 export async function removePlainOrphans(
   examiner: Examiner,
   options: SweepOptions,

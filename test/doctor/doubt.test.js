@@ -245,7 +245,7 @@ t.test('orphans that go together are each checked as one alone is', asRoot, asyn
     return seen;
   };
   t.same(await removePlainOrphans(await open(t, node), { minAgeMs: 3_600_000 }), []);
-  t.equal((await removePlainOrphans(examiner, AT_ONCE)).length, 40);
+  t.equal((await removePlainOrphans(examiner, AT_ONCE)).length, 42);
   await node.sweep();
 
   const spared = [relisted, held, bound, contained];

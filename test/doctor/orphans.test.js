@@ -203,8 +203,31 @@ t.test('an orphan with a file to keep goes in one sweep', asRoot, async (t) => {
   for (const name of ['notes', 'volume-subpaths/pv/app/0']) {
     const pod = node.pod('orphaned');
     put(`${pod.path}/${name}`, 'kept');
+    pod.emptyDir();
     pod.age();
   }
   const repair = { outcome: 'repaired', notices: [{ reason: 'Quarantined' }] };
-  t.match(await node.sweep('--min-age=5m'), { status: 0, repairs: [repair, repair] });
+  const swept = await node.sweep('--min-age=5m');
+  t.match(swept, { status: 0, repairs: [repair, repair] });
+  for (const { steps } of swept.repairs) t.ok(steps.some(({ path }) => path.endsWith('/cache')));
+});
+
+t.test('an orphan that goes only in part has every step reported', asRoot, async (t) => {
+  const node = kubeletTree(t, { disk: true });
+  const pod = node.pod('orphaned');
+  const cache = pod.emptyDir();
+  const stuck = `${pod.path}/containers`;
+  mkdirSync(`${stuck}/app`, { recursive: true });
+  support.run('chattr', ['+i', stuck]);
+  support.cleanUp(t, () => support.run('chattr', ['-i', stuck]));
+  pod.age();
+  const { status, repairs, podDirectories, newerThanList } = await node.sweep('--min-age=5m');
+  t.same([status, repairs.length, podDirectories, newerThanList], [1, 1, 1, []]);
+  t.match(repairs[0], {
+    outcome: 'blocked',
+    steps: [
+      { path: cache, result: 'done' },
+      { path: pod.path, result: 'blocked', message: /EPERM/ },
+    ],
+  });
 });

@@ -16,10 +16,14 @@ export const sweep = (pod: string | undefined, options: SweepCommandOptions): Pr
     const apply = options.apply ?? false;
     const isNamed = pod !== undefined;
     const how = { apply, minAgeMs: options.minAge, detachAfterMs: options.detachAfter, isNamed };
-    const removed = apply && !isNamed ? await removePlainOrphans(examiner, how) : [];
+    const tried = apply && !isNamed ? await removePlainOrphans(examiner, how) : [];
     const diagnosis = await examiner.examine({ pod });
-    diagnosis.podDirectories += removed.length;
-    const repairs = [...removed, ...(await sweepCases(examiner, diagnosis, how))];
+    // One that was blocked is still there, and has its report already.
+    const reported = new Set(tried.map((repair) => repair.pod?.uid ?? ''));
+    diagnosis.cases = diagnosis.cases.filter((each) => !each.pod || !reported.has(each.pod.uid));
+    diagnosis.newer = diagnosis.newer.filter((uid) => !reported.has(uid));
+    diagnosis.podDirectories += tried.filter(({ outcome }) => outcome === 'repaired').length;
+    const repairs = [...tried, ...(await sweepCases(examiner, diagnosis, how))];
     if (options.json) printJson({ applied: apply, ...contextOf(examiner, diagnosis), repairs });
     else print(repairLines(examiner, diagnosis, repairs).join('\n'));
 
