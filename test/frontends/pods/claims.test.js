@@ -221,7 +221,7 @@ t.test('the beta class annotation and the attributes class choose the volume', a
   t.equal(await volumeOf('p'), 'beta', 'a bound claim stays bound');
 });
 
-t.test("the beta options annotation replaces the field, but for the field's ro", async (t) => {
+t.test('the beta options annotation replaces the field, but for its restrictions', async (t) => {
   const { node, volume } = await start(t);
   const flagsWith = async (name, mountOptions, text) => {
     const { path } = await node.up([
@@ -229,9 +229,11 @@ t.test("the beta options annotation replaces the field, but for the field's ro",
       claim(name, { volumeName: name }),
       user(name),
     ]);
-    return mountsUnder(path)[0].options.filter((each) => /^(?:r[ow]|noexec|noatime)$/.test(each));
+    return mountsUnder(path)[0].options.filter((each) => /^(?:r[ow]|no.*)$/.test(each));
   };
   t.same(await flagsWith('a', ['noatime'], 'ro, noexec'), ['ro', 'noexec']);
   t.same(await flagsWith('b', ['noatime,ro'], 'rw,noexec'), ['ro', 'noexec']);
-  t.same(await flagsWith('c', ['noexec'], ''), ['rw']);
+  t.same(await flagsWith('c', ['noatime'], ''), ['rw']);
+  const restricted = ['nosuid', 'nodev', 'noexec'];
+  t.same(await flagsWith('d', restricted, 'noatime,exec'), ['rw', ...restricted, 'noatime']);
 });

@@ -89,14 +89,16 @@ const volumeSpec = withOneSource(
   },
 );
 
+const RESTRICTIONS = new Set(['ro', 'noexec', 'nosuid', 'nodev']);
+
 function mountOptionsOf({ metadata, spec }: PersistentVolume): readonly string[] {
   const annotated = metadata.annotations[OPTIONS_ANNOTATION];
   // The kubelet gives a CSI driver only the field.
   if (annotated === undefined || spec.csi) return spec.mountOptions;
   const options = splitOptions([annotated]).map((option) => option.trim());
-  // An annotation must not permit a write or a format that the field forbids.
-  if (splitOptions(spec.mountOptions).includes('ro')) options.push('ro');
-  return options.filter(Boolean);
+  // An annotation must not permit what the field forbids, and the last option wins.
+  const kept = splitOptions(spec.mountOptions).filter((option) => RESTRICTIONS.has(option));
+  return [...options.filter(Boolean), ...kept];
 }
 
 export const persistentVolume: z.ZodType<PersistentVolume> = mapping(
