@@ -133,12 +133,14 @@ t.test('a failed update is told, and mounts are bound again to be handed out', a
     pod('waiting', [volumes.secret('login'), volumes.configMap('never')]),
   );
   const paths = await daemon.ready('db');
-  const rotate = (data) => mountwarden(['apply', '-f', '-'], secret('login', data));
+  const rotate = (data, ...flags) =>
+    mountwarden(['apply', '-f', '-', ...flags], secret('login', data));
   const gauge = async () =>
     (await daemon.metrics())['mountwarden_stale_volumes{reason="SecretKeyNotFound"}'] ?? 0;
 
   const why = /pod default\/db, volume login: SecretKeyNotFound: .* no key "password"/;
   t.match(await rotate({ pasword: 'new' }), { status: 1, stdout: /configured/, stderr: why });
+  t.match(await rotate({ pasword: 'new' }, '--no-wait'), { status: 0, stderr: why });
   t.equal(await gauge(), 1);
   rmdirSync(`${paths.disk}/db`);
   mkdirSync(`${paths.disk}/db`);

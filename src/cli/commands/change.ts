@@ -61,7 +61,7 @@ async function finish(
   const leftMs = options.wait ? endsAt - performance.now() : undefined;
   const stale = until === 'ready' && (await complaintAboutUpdates(client, report, leftMs));
   if (stale) complain(stale);
-  return outcome?.complaint || stale ? EXIT.failed : EXIT.done;
+  return outcome?.complaint || (stale && options.wait) ? EXIT.failed : EXIT.done;
 }
 
 export async function apply(options: ChangeOptions): Promise<number> {
