@@ -263,7 +263,9 @@ export class Examiner {
     const unlisted = directories.filter(({ uid }) => !list.pods.has(uid));
     const names = recalled ?? (await recallNames(pods, unlisted, logsPath));
     const staticUids =
-      unlisted.length > 0 ? await uidsInStaticManifests(mountNamespace, kubelet) : new Set();
+      unlisted.length > 0
+        ? await uidsInStaticManifests(mountNamespace, workloads.kubelets)
+        : new Set();
 
     const nowMs = Date.now();
     const standings = directories.map((directory) => {

@@ -78,6 +78,9 @@ t.test('static pods are found through drop-in configuration, as on RKE2', asRoot
   await node.kubelet(`--config-dir=${node.base}/conf.d`);
   t.equal((await node.sweep()).status, 0);
   t.ok(isMounted(secret));
+  await node.kubelet('--version');
+  t.equal((await node.sweep()).status, 0);
+  t.ok(isMounted(secret), 'a newer kubelet process does not hide them');
 });
 
 t.test("a quota covers the DaemonSet's priority, as GKE requires", async (t) => {

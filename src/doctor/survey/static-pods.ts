@@ -33,9 +33,11 @@ async function configuredPaths(namespace: MountNamespace, kubelet: Kubelet): Pro
 /** A static pod's manifest may set a uid that looks like any other, and it need have no mirror. */
 export async function uidsInStaticManifests(
   namespace: MountNamespace,
-  kubelet: Kubelet | undefined,
+  kubelets: readonly Kubelet[],
 ): Promise<Set<string>> {
-  const paths = [...USUAL_MANIFESTS, ...(kubelet ? await configuredPaths(namespace, kubelet) : [])];
+  // The newest may be only a `kubelet --version`, which has none of the real one's flags.
+  const configured = await Promise.all(kubelets.map((each) => configuredPaths(namespace, each)));
+  const paths = [...USUAL_MANIFESTS, ...configured.flat()];
   const texts = await Promise.all(paths.map((path) => textsAt(namespace, path)));
   return new Set(texts.flat().flatMap((text) => text.match(/[\da-f-]{36}/g) ?? []));
 }

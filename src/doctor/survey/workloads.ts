@@ -19,6 +19,8 @@ export interface Workloads {
   byPod: ReadonlyMap<string, PodProcess[]>;
   /** The pods that have something of their directory bound anywhere, in any namespace. */
   bound: ReadonlySet<string>;
+  /** All that may serve the root, and the likeliest of them. */
+  kubelets: readonly Kubelet[];
   kubelet: Kubelet | undefined;
   /** Why a pod may have processes that can't be seen. */
   doubt: string | undefined;
@@ -103,11 +105,12 @@ export async function surveyWorkloads(root: KubeletRoot): Promise<Workloads> {
     for (const uid of podsOf(view, first?.podUid)) add(uid, view.pid, first?.command ?? 'unknown');
   }
 
-  const [kubelet] = await findKubelets(namespace, processes, root.place.path);
+  const kubelets = await findKubelets(namespace, processes, root.place.path);
+  const [kubelet] = kubelets;
   let doubt: string | undefined;
   if (!scan.hasReadAll) doubt = 'some processes could not be read. Run as root, or privileged';
   else if (!scan.seesAllPids && !kubelet?.isCertain && (await isOutsideNode(root, processes))) {
     doubt = "the node's processes can't be seen from this pid namespace. Run with hostPID";
   }
-  return { byPod, bound, kubelet, doubt };
+  return { byPod, bound, kubelets, kubelet, doubt };
 }
