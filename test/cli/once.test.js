@@ -1,7 +1,7 @@
 import { existsSync, mkdirSync, readFileSync, readdirSync, writeFileSync } from 'node:fs';
 import t from 'tap';
 import { cli, startDaemon } from '../support/cli.js';
-import { mountsUnder, plantCanary, scratch, snapshot } from '../support/index.js';
+import { mountsUnder, needsRoot, plantCanary, scratch, snapshot } from '../support/index.js';
 import { localClaim, pod, secret, volumes } from '../support/manager.js';
 
 const NOTHING = { kind: 'List', items: [] };
@@ -151,4 +151,17 @@ t.test('IfPossible gives rro only where the kernel has it', async (t) => {
     [true, true],
     [false, true],
   ]);
+});
+
+// Only Linux 6.4 to 6.17 refuses a remount without it, so the call itself is looked at.
+t.test('a resize repeats noswap in its remount', needsRoot('noswap'), async (t) => {
+  const dir = scratch(t);
+  const root = `${dir}/root`;
+  const sized = (sizeLimit) => pod('p', [{ name: 'v', emptyDir: { medium: 'Memory', sizeLimit } }]);
+  await once(root, sized('1Mi'));
+  const hasNoswap = mountsUnder(root)[0].superOptions.includes('noswap');
+  const prefix = ['strace', '-fqq', '--seccomp-bpf', '--trace=mount', '-o', `${dir}/trace`];
+  await once(root, sized('2Mi'), [], { prefix });
+  const [, data] = /MS_REMOUNT[^,]*, "([^"]*)"/.exec(readFileSync(`${dir}/trace`, 'utf8')) ?? [];
+  t.equal(data, `${hasNoswap ? 'noswap,' : ''}size=2097152`);
 });
