@@ -15,7 +15,7 @@ export interface WatchedMount {
 interface Watch extends KnownMount {
   onLost(path: string): void;
   /** While another mount hides it: what its path showed instead at the last look. */
-  hiddenBy?: string | undefined;
+  hiddenBy: string | undefined;
 }
 
 /** A pod that goes sooner than this costs no second look. */
@@ -65,10 +65,18 @@ export class DriftWatch {
     this.forget(owner);
     if (mounts.length === 0) return;
     const tops = await this.#identify(mounts);
-    const watches = mounts.map(({ path, mountId, own }, index): Watch => {
+    const known = mounts.map(({ path, mountId, own }, index): KnownMount => {
       const top = tops[index]?.mountId === mountId ? tops[index] : undefined;
       const isTrusted = own === 'tmpfs' ? top?.hasHandle : top?.hasAttributes;
-      return { path, mountId, identity: top?.identity, kind: isTrusted ? own : undefined, onLost };
+      return { path, mountId, identity: top?.identity, kind: isTrusted ? own : undefined };
+    });
+    this.resume(owner, known, onLost);
+  }
+
+  /** Watches again what `forget` gave. */
+  resume(owner: string, known: readonly KnownMount[], onLost: (path: string) => void): void {
+    const watches = known.map(({ path, mountId, identity, kind }): Watch => {
+      return { path, mountId, identity, kind, onLost, hiddenBy: undefined };
     });
     this.#byOwner.set(owner, watches);
     for (const watch of watches) this.#byPath.set(watch.path, watch);

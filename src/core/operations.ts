@@ -20,6 +20,7 @@ import type { Site } from '../teardown/site.js';
 import { tearDown, tearDownVolume } from '../teardown/tear-down.js';
 import { wipeSecrets } from '../teardown/wipe-secrets.js';
 import { setUpVolume, setupOf, type Work } from './set-up.js';
+import { removeFsGroupRecord } from './volume/fs-group-record.js';
 import { orThrow, policyFor, type Workspace } from './workspace.js';
 
 /** Comes before each attempt at a volume. It throws, or waits, if nothing may be mounted yet. */
@@ -84,9 +85,16 @@ export class Operations<W extends Work> implements ConsumerOperations<W> {
     const setup = setupOf(this.#workspace, this.#directoryOf(consumerUid), work, operation);
     return around('setUp', driver.name, async () => {
       const known = drift.forget(setup.place.path);
-      const { ready, mounts } = await setUpVolume(work, setup, operation, known);
-      await drift.watch(setup.place.path, mounts, this.#reporterFor(consumerUid, location));
-      return ready;
+      const onLost = this.#reporterFor(consumerUid, location);
+      try {
+        const { ready, mounts } = await setUpVolume(work, setup, operation, known);
+        await drift.watch(setup.place.path, mounts, onLost);
+        return ready;
+      } catch (error) {
+        // A failed recheck may leave the volume ready.
+        if (operation.unchanged) drift.resume(setup.place.path, known, onLost);
+        throw error;
+      }
     });
   }
 
@@ -110,6 +118,11 @@ export class Operations<W extends Work> implements ConsumerOperations<W> {
     const subPaths = siteOfSubPaths(site.boundary, location.directory);
     subPaths.clearsCovers = subPaths.prunesParents = context.isWholeConsumer;
     return around('tearDown', location.plugin, async () => {
+      // Otherwise it goes with the consumer's directory.
+      if (!context.isWholeConsumer) {
+        const volume = { consumerDirectory: site.boundary, directory: location.directory };
+        await removeFsGroupRecord(volume).catch(ignoring('EXDEV', 'EROFS'));
+      }
       await orThrow(tearDownVolume(site, subPaths, drift.forget(path), policyFor(root, context)));
       driver?.forget?.(path);
     });

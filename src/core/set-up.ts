@@ -35,6 +35,7 @@ export function setupOf(
     consumerUid: work.consumerUid,
     consumer: work.consumer,
     label: work.label,
+    wantedAt: work.wantedAt,
     readOnly: work.readOnly,
     mountOptions: work.mountOptions,
     fsGroup: work.fsGroup,

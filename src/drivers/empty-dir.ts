@@ -9,6 +9,11 @@ import { applyFsGroup, fsGroupOf, isFsGroupSettled } from '../core/volume/fs-gro
 import type { VolumeKind } from './kind.js';
 import { rootOf, type VolumeSetup } from '../core/volume/setup.js';
 
+interface EmptyDirSpec extends EmptyDirSource {
+  /** Its size is the pod's memory limit, and no `sizeLimit` of its own. */
+  isPodsLimit?: boolean;
+}
+
 const MACHINE_MEMORY = totalmem();
 
 /** The most that the containers can use at once. Infinity unless every one has a limit. */
@@ -34,7 +39,7 @@ function memoryLimitOf({ spec }: Pod): number {
 /** Gives whether it was there already. */
 async function setUpInMemory(
   setup: VolumeSetup,
-  { sizeLimit: sizeBytes, mode }: EmptyDirSource,
+  { sizeLimit: sizeBytes, mode, isPodsLimit }: EmptyDirSpec,
 ): Promise<boolean> {
   refuseIfLost(setup);
   const wasThere = setup.top.isMountPoint;
@@ -46,7 +51,10 @@ async function setUpInMemory(
     const [{ usedBytes }] = await rootOf(setup).run([usage]);
     if (sizeBytes === undefined || usedBytes <= sizeBytes) throw error;
     const message = `its files take ${usedBytes} bytes, so it can't shrink to ${sizeBytes} bytes yet`;
-    throw waiting('SizeLimitTooSmall', message);
+    if (!isPodsLimit) throw waiting('SizeLimitTooSmall', message);
+    // The pod did not ask for this size, and may be running.
+    setup.notify({ type: 'Warning', reason: 'SizeLimitNotEnforced', message });
+    return wasThere;
   }
 }
 
@@ -90,14 +98,14 @@ async function warnIfMoreOpen(setup: VolumeSetup, mode: number): Promise<void> {
   setup.notify({ type: 'Warning', reason: 'ModeNotApplied', message });
 }
 
-export const emptyDir: VolumeKind<EmptyDirSource> = {
+export const emptyDir: VolumeKind<EmptyDirSpec> = {
   name: 'kubernetes.io/empty-dir',
   contents: 'disposable',
 
   resolve({ emptyDir: source }, pod) {
     if (source?.medium !== 'Memory') return source;
     const sizeLimit = Math.min(source.sizeLimit ?? Infinity, memoryLimitOf(pod), MACHINE_MEMORY);
-    return { ...source, sizeLimit };
+    return { ...source, sizeLimit, isPodsLimit: sizeLimit !== source.sizeLimit };
   },
 
   // A new sizeLimit or mode must not cost the pod its files.

@@ -148,3 +148,12 @@ t.test('a stuck call holds up no pod once its mount is replaced', FUSE, async (t
   fs.mkdirSync(`${mountTmpfs(server.path)}/a`);
   t.equal((await node.up(...onHost('new', `${dir}/link/a`, 'Directory'))).data, `${dir}/link/a`);
 });
+
+t.test('waiting for a ready pod ends though its source has since hung', FUSE, async (t) => {
+  const { server, node } = await nodeWithServer(t);
+  await node.up(...onHost('p', server.path, '', withSubPath('a')));
+  await server.silence();
+  t.match(await node.manager.waitForPod({ name: 'p' }), { phase: 'ready' });
+  await t.resolves(node.manager.settled(PATIENCE));
+  server.resume();
+});

@@ -169,8 +169,10 @@ t.test('health fails once every thread is stuck', needsRoot('FUSE'), async (t) =
 
 t.test('health fails when queued work does not start', async (t) => {
   const engine = (stalledForMs) => ({
-    reconciler: { load: () => ({ queued: 3, stalledForMs }) },
-    root: { place: { namespace: { load: () => ({ stuck: 0 }) } } },
+    core: {
+      reconciler: { load: () => ({ queued: 3, stalledForMs }) },
+      root: { place: { namespace: { load: () => ({ stuck: 0 }) } } },
+    },
   });
   t.equal(whyStalled(engine(1000)), undefined);
   t.match(whyStalled(engine(31_000)), /3 operations are queued/);

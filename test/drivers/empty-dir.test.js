@@ -103,6 +103,15 @@ t.test('a limit below what it holds waits, and says why', async (t) => {
   t.equal(sizeOf(path), 'size=1024k');
 });
 
+t.test("files past the pod's own memory limit leave it ready, with a warning", async (t) => {
+  const node = await startNode(t);
+  const { path } = await node.up(scratchPod({ medium: 'Memory' }));
+  writeFileSync(`${path}/big`, Buffer.alloc(2 ** 21));
+  await node.restart();
+  await node.up(scratchPod({ medium: 'Memory' }, { resources: { limits: { memory: '1Mi' } } }));
+  t.ok(node.events.some(({ reason }) => reason === 'SizeLimitNotEnforced'));
+});
+
 t.test('a lost tmpfs is reported, and not passed off as the same volume', async (t) => {
   const node = await startNode(t);
   const { path } = await node.up(scratchPod({ medium: 'Memory' }));

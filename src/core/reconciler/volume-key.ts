@@ -1,3 +1,4 @@
+import { messageOf } from '../../base/errors.js';
 import type { VolumeLocation } from '../../store/layout.js';
 import { VolumeError } from '../../base/volume-error.js';
 import type { DeviceKey, DeviceUser, Ticket } from './device-key.js';
@@ -31,6 +32,13 @@ export const REFRESHED = {
   message: 'it is up to date with its objects',
 } as const;
 
+interface Recheck {
+  container: string | undefined;
+  cancel?: () => void;
+}
+
+const NO_RECHECKS: readonly Recheck[] = [];
+const RECHECK_PATIENCE_MS = 2000;
 const DRIFT_MEMORY_MS = 60_000;
 const FREE_REPAIRS = 2;
 const FIRST_REPAIR_DELAY_MS = 250;
@@ -62,7 +70,8 @@ export class VolumeKey extends Key<VolumeEnvironment> implements DeviceUser {
   /** It has been ready, and its work has changed since. */
   #isOutdated = false;
   /** Rechecks that no setup has served yet, each with the container that it is for, if any. */
-  #rechecks: readonly { container: string | undefined }[] = [];
+  #rechecks: readonly Recheck[] = NO_RECHECKS;
+  #recheckFailure: Staleness | undefined;
   #isEstablished = false;
   #isGone = false;
   #mayExist: boolean;
@@ -113,19 +122,34 @@ export class VolumeKey extends Key<VolumeEnvironment> implements DeviceUser {
   get stale(): Staleness | undefined {
     if (this.isRetired) return undefined;
     const isDue = this.#isOutdated || this.#ready?.refreshInMs !== undefined;
-    if (!isDue || !this.hasFailed) return this.#ready?.stale;
+    if (!isDue || !this.hasFailed) return this.#ready?.stale ?? this.#recheckFailure;
     const { reason = '', message = '' } = super.wait();
     return reason === 'Unmounted' ? undefined : { reason, message };
   }
 
-  /** Has a ready volume's binds checked, while it stays ready. The result tells when that is done. */
+  /**
+   * Has a ready volume's binds checked, while it stays ready. The result tells when that is done.
+   * Unless it is for a container that is about to start, it is given up if it is slow or fails.
+   */
   recheck(container?: string): () => boolean {
-    if (!this.isReady) return () => true;
-    const recheck = { container };
+    if (!this.isReady || (container === undefined && this.wait().reason)) return () => true;
+    const recheck: Recheck = { container };
+    if (container === undefined) {
+      recheck.cancel = this.environment.clock.after(RECHECK_PATIENCE_MS, () => {
+        this.#endRechecks([recheck]);
+        this.#consumer.onVolumeChange(this);
+      });
+    }
     this.#rechecks = [...this.#rechecks, recheck];
     this.wake();
     this.#consumer.onVolumeChange(this);
     return () => this.isRetired || !this.#rechecks.includes(recheck);
+  }
+
+  #endRechecks(ended: readonly Recheck[]): void {
+    if (ended.length === 0) return;
+    for (const { cancel } of ended) cancel?.();
+    this.#rechecks = this.#rechecks.filter((recheck) => !ended.includes(recheck));
   }
 
   /** Undefined leaves the volume as it is, until there is work again. */
@@ -212,7 +236,7 @@ export class VolumeKey extends Key<VolumeEnvironment> implements DeviceUser {
     const unchanged =
       this.isReady && this.#ready?.refreshInMs === undefined ? this.#ready : undefined;
     if (work === undefined || this.hasGivenUp || this.awaitedDependency !== undefined) return;
-    if (unchanged && !this.isRechecking) return;
+    if (unchanged && !this.isRechecking) return void (this.#staging = undefined);
 
     try {
       const staging = await this.#awaitDevice(work, run);
@@ -230,12 +254,26 @@ export class VolumeKey extends Key<VolumeEnvironment> implements DeviceUser {
         ...staging,
       });
       const ready = await this.environment.operations.setUp(work, operation);
-      this.#rechecks = this.#rechecks.slice(served.length);
+      this.#endRechecks(served);
+      this.#recheckFailure = undefined;
       this.#finishSetUp(ready, wanted);
     } catch (error) {
+      const isForContainer = this.#rechecks.some(({ container }) => container !== undefined);
+      if (unchanged && this.isReady && !isForContainer) return this.#failRecheck(error);
       this.#achieved = -1;
       throw error;
     }
+  }
+
+  /** The consumer may be running on the binds that it has, so asking about it takes nothing away. */
+  #failRecheck(error: unknown): void {
+    const reason = error instanceof VolumeError ? error.reason : 'FailedMount';
+    const message = messageOf(error);
+    if (this.#recheckFailure?.message !== message) {
+      this.notify({ type: 'Warning', reason: 'FailedRefresh', message });
+    }
+    this.#recheckFailure = { reason, message };
+    this.#endRechecks(this.#rechecks);
   }
 
   #finishSetUp(ready: VolumeReady, wanted: number): void {

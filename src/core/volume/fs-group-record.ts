@@ -52,7 +52,7 @@ export async function readFsGroupRecord(volume: VolumeOfPod): Promise<FsGroupRec
 export const writeFsGroupRecord = (setup: VolumeSetup, record: FsGroupRecord): Promise<void> =>
   writeRecord(FORMAT, fileOf(setup), record, { durable: false, directoryMode: setup.parentMode });
 
-export async function removeFsGroupRecord(setup: VolumeSetup): Promise<void> {
-  const file = fileOf(setup);
+export async function removeFsGroupRecord(volume: VolumeOfPod): Promise<void> {
+  const file = fileOf(volume);
   await file.parent.run([unlink(file.name)]).catch(ignoring('ENOENT'));
 }

@@ -14,6 +14,8 @@ export interface VolumeOptions {
   readonly consumer?: unknown;
   /** What its consumer calls it. */
   readonly label: string;
+  /** When it was asked for, by `performance.now`. */
+  readonly wantedAt: number;
   readonly readOnly: boolean;
   readonly mountOptions: readonly string[];
   readonly fsGroup: number | undefined;

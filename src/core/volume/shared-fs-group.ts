@@ -4,21 +4,42 @@ import type { MountNamespace } from '../../mount/namespace.js';
 import { below, isWithin, split } from '../../base/paths.js';
 import { deviceOf, type MountEntry } from '../../mount/table/entry.js';
 import { VolumeError } from '../../base/volume-error.js';
+import { CONSUMER_DIRECTORIES } from '../../store/layout.js';
 import { readFsGroupRecord, removeFsGroupRecord, writeFsGroupRecord } from './fs-group-record.js';
 import { applyFsGroup, fsGroupOf, isFsGroupSettled, leaveAsItIs } from './fs-group.js';
 import type { VolumeSetup } from './setup.js';
 
-/** Whether a pod may be running on one of these binds. It need not be a pod that we were given. */
+const TOGETHER_MS = 60_000;
+
+/** When each recent bind was made, oldest first, until its own fsGroup is settled. */
+const boundAt = new Map<string, number>();
+
+function noteBind(path: string): void {
+  const now = performance.now();
+  for (const [older, time] of boundAt) {
+    if (now - time < TOGETHER_MS) break;
+    boundAt.delete(older);
+  }
+  boundAt.delete(path);
+  boundAt.set(path, now);
+}
+
+/** Such a bind was not there when this volume was asked for, so it has no prior claim. */
+const cameWith = ({ wantedAt }: VolumeSetup, { target }: MountEntry): boolean =>
+  (boundAt.get(target) ?? 0) > Math.max(wantedAt, performance.now() - TOGETHER_MS);
+
+/** Whether a consumer may be running on one of these binds, even one that we were not given. */
 async function isInUse(setup: VolumeSetup, fsGroup: number, binds: MountEntry[]): Promise<boolean> {
-  const pods = setup.consumerDirectory.parent;
   for (const { target } of binds) {
-    if (!isWithin(target, pods.path) || target === setup.place.path) continue;
-    const [uid = ''] = below(pods.path, target).split('/');
-    const directory = split(target).name;
-    const record = await readFsGroupRecord({ consumerDirectory: pods.child(uid), directory });
+    if (!isWithin(target, setup.root.path) || target === setup.place.path) continue;
+    const [home, uid] = below(setup.root.path, target).split('/');
+    if (!CONSUMER_DIRECTORIES.some((name) => name === home)) continue;
+    const consumerDirectory = setup.root.child(`${home}/${uid}`);
+    const record = await readFsGroupRecord({ consumerDirectory, directory: split(target).name });
     if (record?.settledOn === null) continue;
-    // This pod's other mounts don't keep it from changing its own group.
-    if (uid !== setup.consumerDirectory.name || record?.fsGroup === fsGroup) return true;
+    // A consumer's other mounts don't keep it from changing its own group.
+    const isOwn = consumerDirectory.path === setup.consumerDirectory.path;
+    if (!isOwn || record?.fsGroup === fsGroup) return true;
   }
   return false;
 }
@@ -44,9 +65,12 @@ async function applyFsGroupIfFirst(setup: VolumeSetup, fsGroup: number): Promise
     setup.signal.throwIfAborted();
     return hasSucceeded ? leave() : applyFsGroupIfFirst(setup, fsGroup);
   }
-  const binds = table.ofDevice(own).filter(({ root }) => root === own.root);
+  const binds = table
+    .ofDevice(own)
+    .filter((bind) => bind.root === own.root && !cameWith(setup, bind));
   const turn = isInUse(setup, fsGroup, binds)
     .then((isUsed) => (isUsed ? leave() : applyFsGroup(setup, fsGroup)))
+    .then(() => void boundAt.delete(setup.place.path))
     .finally(() => turns.delete(key));
   turns.set(
     key,
@@ -58,24 +82,26 @@ async function applyFsGroupIfFirst(setup: VolumeSetup, fsGroup: number): Promise
   await turn;
 }
 
-/** For a volume that pods can share. Another's fsGroup may differ, and it would lose its files. */
+/** For a volume that consumers can share. Another's fsGroup may differ, and it would lose its files. */
 export async function bindWithFsGroup(
   setup: VolumeSetup,
   bind: () => Promise<void>,
 ): Promise<void> {
   const fsGroup = fsGroupOf(setup);
   const wasThere = setup.top.isMountPoint;
+  if (!wasThere) noteBind(setup.place.path);
   if (fsGroup === undefined) {
     if (wasThere) await removeFsGroupRecord(setup);
     return bind();
   }
   let record = await readFsGroupRecord(setup);
-  // Before the bind, since a bind with no such record is taken for a running pod's.
+  // Before the bind, since a bind with no such record is taken for a running consumer's.
   if (!wasThere && record?.fsGroup !== fsGroup) {
     record = { fsGroup, settledOn: null };
     await writeFsGroupRecord(setup, record);
   }
   await bind();
-  if (await isFsGroupSettled(setup, fsGroup, { record, wasThere })) return;
-  await applyFsGroupIfFirst(setup, fsGroup);
+  const isSettled = await isFsGroupSettled(setup, fsGroup, { record, wasThere });
+  if (!isSettled) await applyFsGroupIfFirst(setup, fsGroup);
+  boundAt.delete(setup.place.path);
 }

@@ -245,3 +245,22 @@ t.test('a walk that is held up, then killed half-way', ROOT, async (t) => {
   t.same(entriesOutside(2000, data), []);
   await node.down('p');
 });
+
+t.test('a writer gets its group though a reader starts with it', ROOT, async (t) => {
+  const node = await startNode(t);
+  plantCanary(`${node.dir}/data`);
+  const reader = grouped('reader', 2000, 'Always', { readOnly: true });
+  await node.change([...claimed('pv', `${node.dir}/data`), reader, grouped('writer', 2000)]);
+  t.same(entriesOutside(2000, `${node.dir}/data`), []);
+});
+
+t.test('a volume that leaves a pod and comes back is walked again', ROOT, async (t) => {
+  const node = await startNode(t);
+  plantCanary(`${node.dir}/data`);
+  const wanted = grouped('p', 2000, 'Always');
+  await node.change([...claimed('pv', `${node.dir}/data`), wanted]);
+  await node.change({ ...wanted, spec: { ...wanted.spec, volumes: [] } });
+  fs.writeFileSync(`${node.dir}/data/restored`, '', { mode: 0o600 });
+  await node.change(wanted);
+  t.equal(modeOf(`${node.dir}/data/restored`), 0o660);
+});

@@ -1,6 +1,15 @@
+import fs from 'node:fs';
 import t from 'tap';
 import { eventually, run } from '../../support/index.js';
-import { pod, read, secret, startNode } from '../../support/volumes.js';
+import {
+  claimed,
+  mounting,
+  pod,
+  read,
+  secret,
+  startNode,
+  usingClaim,
+} from '../../support/volumes.js';
 
 const items = [{ key: 'password', path: 'password' }];
 const reader = pod('p', [{ name: 'v', secret: { secretName: 's', items } }]);
@@ -42,4 +51,18 @@ t.test('so is one that has no room for its update', async (t) => {
   resize('1m');
   await eventually(() => state()[1] === 'ready');
   t.strictSame(state(), [long, 'ready', undefined, 1]);
+});
+
+t.test('a ready pod whose source was renamed stays ready, but starts no container', async (t) => {
+  const node = await startNode(t);
+  fs.mkdirSync(`${node.dir}/data`);
+  const wanted = pod('p', [usingClaim('pv')], mounting({}));
+  const { path } = await node.up([...claimed('pv', `${node.dir}/data`), wanted]);
+  fs.renameSync(`${node.dir}/data`, `${node.dir}/elsewhere`);
+  const { volumes } = await node.ready('p');
+  t.match(volumes, [{ phase: 'ready', stale: { reason: 'LocalPathNotFound' } }]);
+  const prepared = node.manager.prepareContainer({ name: 'p' }, 'c', { timeoutMs: 300 });
+  await t.rejects(prepared, { code: 'ETIMEDOUT' });
+  fs.renameSync(`${node.dir}/elsewhere`, `${node.dir}/data`);
+  t.match((await node.ready('p')).volumes, [{ path, stale: undefined }]);
 });

@@ -28,6 +28,7 @@ function isReadOnly(source: VolumeSource): boolean {
 
 /** One volume of a pod, as the core sees it. A node has thousands, so it copies nothing. */
 export class PodWork implements Work {
+  readonly wantedAt = performance.now();
   readonly readOnly: boolean;
 
   constructor(
