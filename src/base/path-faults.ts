@@ -19,7 +19,7 @@ export function pathFault(path: string): string | undefined {
   return textFault(path);
 }
 
-/** Why `path` can't name something inside a volume, if it can't. Fits an expanded subPathExpr. */
+/** Why `path` can't name something inside a volume, if it can't. Also for an expanded subPathExpr. */
 export function subPathFault(path: string): string | undefined {
   return path.startsWith('/') ? 'must be a relative path' : pathFault(path);
 }

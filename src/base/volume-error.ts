@@ -27,7 +27,7 @@ export class VolumeError extends Error {
   }
 }
 
-/** For a wait whose end no event tells: a holder lets go, or a path or a disk appears. */
+/** For a wait that no event will end, so it is retried often: for a holder, a path or a disk. */
 export function waiting(reason: string, message: string, holders?: readonly Holder[]): VolumeError {
   return new VolumeError(reason, message, { holders, retryWithinMs: 1000 });
 }

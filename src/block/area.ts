@@ -40,16 +40,16 @@ export function outermostTargets(table: MountTable, directory: string): string[]
 }
 
 export class StagingArea {
-  readonly root: Place;
   readonly name: DeviceRef;
   readonly directory: Place;
   readonly rawDirectory: Place;
   readonly holdingFile: Place;
-  readonly directoryMode: number;
 
-  constructor(root: Place, name: DeviceRef, directoryMode: number) {
-    this.root = root;
-    this.directoryMode = directoryMode;
+  constructor(
+    readonly root: Place,
+    name: DeviceRef,
+    readonly directoryMode: number,
+  ) {
     this.name = { plugin: name.plugin, id: name.id };
     this.directory = root.child(`${PLUGINS}/${name.plugin}/${MOUNTS}/${name.id}`);
     this.rawDirectory = root.child(`${PLUGINS}/${name.plugin}/${VOLUME_DEVICES}/${name.id}`);
@@ -61,7 +61,7 @@ export class StagingArea {
     return `mountwarden:${records.digestOf(this.root.path, this.name.plugin, this.name.id)}`;
   }
 
-  /** The staging directory, then any mounted at a longer spelling, such as aws/ZONE/ID. */
+  /** The staging directory, then any that is mounted at a deeper path, such as aws/ZONE/ID. */
   async directories(): Promise<Place[]> {
     const { parent, path } = this.directory;
     const others = outermostTargets(await this.root.namespace.index.current(), parent.path)
@@ -100,7 +100,7 @@ export class StagingArea {
     return this.#inConsumers((await this.root.namespace.index.current()).ofDevice(device));
   }
 
-  /** Consumers' mounts of what is staged or held. They outlast a staging that something has unmounted. */
+  /** Consumers' mounts of what is staged or held. They remain if the staging mount is removed. */
   async consumerMounts(
     stagings: readonly Staging[],
     held: readonly records.HeldDevice[],

@@ -17,7 +17,7 @@ const HOLDER_SCAN_MS = 2000;
 /** udev opens a device after each change, and a child has our descriptors until its exec. */
 const PAUSES_MS = [10, 50];
 
-/** Whether `check` passes, now or once a passing opener has gone. */
+/** Whether `check` passes, now or after a process that opened the device briefly has closed it. */
 export async function passesSoon(check: () => Promise<boolean>): Promise<boolean> {
   for (const pauseMs of PAUSES_MS) {
     if (await check()) return true;
@@ -34,7 +34,7 @@ export async function isUnclaimed(disk: Disk): Promise<boolean> {
 
 /**
  * Others that have the device open, or its image, as a download or a virtual machine does. They
- * have made no claim, so an exclusive open misses them. An empty answer permits a format or a
+ * don't open it exclusively, so our O_EXCL succeeds. An empty answer permits a format or a
  * detach, so a search that runs out of time throws.
  */
 export async function openersOf(

@@ -1,4 +1,4 @@
-/** Finding an attached disk by what it says it is. Links and names only ever propose. */
+/** Finds an attached disk by its serial. Links and names can be stale, so they are only hints. */
 import type { DeviceNumber } from '../mount/block-steps.js';
 import type { MountNamespace } from '../mount/namespace.js';
 import { VolumeError, waiting } from '../base/volume-error.js';
@@ -13,7 +13,7 @@ export interface DiskIdentity {
   links: readonly string[];
   /** The names that it may have if it has no serial at all, as under Xen. */
   names?: readonly string[] | undefined;
-  /** It may be attached to a SCSI host with no word to the kernel. */
+  /** The hypervisor may attach it to a SCSI host without telling the kernel. */
   mayBeUnannounced?: boolean;
   /** 0 or absent is the whole disk. */
   partition?: number | undefined;

@@ -9,18 +9,14 @@ import { isBlockDevice, nodeNumber } from './sysfs.js';
 export class Disk {
   /** For steps on the open file. */
   readonly place: Place;
-  readonly handle: Handle;
-  readonly status: steps.FileStatus;
 
   private constructor(
     namespace: MountNamespace,
-    handle: Handle,
+    readonly handle: Handle,
     path: string,
-    status: steps.FileStatus,
+    readonly status: steps.FileStatus,
   ) {
     this.place = Place.of(namespace, handle, path);
-    this.handle = handle;
-    this.status = status;
   }
 
   static async open(
@@ -77,7 +73,7 @@ export class Disk {
     try {
       await this.place.run([block.closeDisk]);
     } catch {
-      // The namespace has been closed, or has no thread to spare, so it falls to this one.
+      // The namespace has been closed, or has no thread to spare, so this thread closes it.
     }
     closeHandle(this.handle);
   }

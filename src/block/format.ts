@@ -32,8 +32,8 @@ function refusal(candidate: Candidate, reason: string, why: string): VolumeError
   return failure(reason, `${nameOf(candidate)} is neither mounted nor formatted: ${why}`);
 }
 
-/** What blkid recognizes. Nothing is no proof of a blank disk: it says that of a failed read too. */
-async function probe(candidate: Candidate): Promise<{ type?: string; partitionTable?: string }> {
+/** What blkid recognizes. It also finds nothing when a read fails, so that proves no blank disk. */
+async function probe(candidate: Candidate) {
   const { disk, context } = candidate;
   const options = ['-p', '-s', 'TYPE', '-s', 'PTTYPE', '-o', 'export'];
   const result = await runTool('blkid', options, disk, context.signal);
@@ -45,7 +45,7 @@ async function probe(candidate: Candidate): Promise<{ type?: string; partitionTa
   }
   const type = /^TYPE=(.+)$/m.exec(result.stdout)?.[1];
   const partitionTable = /^PTTYPE=(.+)$/m.exec(result.stdout)?.[1];
-  return { ...(type && { type }), ...(partitionTable && { partitionTable }) };
+  return { type, partitionTable };
 }
 
 async function refuseUnlessBlank(

@@ -1,6 +1,11 @@
 /** What has been done with a disk. It outlives the volume, and forbids formatting it again. */
 import type { Place } from '../mount/place.js';
-import { DamagedRecordError, readRecord, writeRecord, type RecordFormat } from '../store/record.js';
+import {
+  DamagedRecordError,
+  readRecordOrDamage,
+  writeRecord,
+  type RecordFormat,
+} from '../store/record.js';
 import { fileName } from './records.js';
 
 type Use = { use: 'formatting'; uuid: string } | { use: 'filesystem' } | { use: 'raw' };
@@ -22,12 +27,7 @@ const FORMAT: RecordFormat<Use> = {
 export const historyFile = (root: Place, plugin: string, key: string): Place =>
   root.child(`devices/history/${fileName(plugin, key)}`);
 
-export function readHistory(file: Place): Promise<History> {
-  return readRecord(FORMAT, file).catch((error: unknown) => {
-    if (error instanceof DamagedRecordError) return error;
-    throw error;
-  });
-}
+export const readHistory = (file: Place): Promise<History> => readRecordOrDamage(FORMAT, file);
 
 export async function recordUse(file: Place, use: 'filesystem' | 'raw'): Promise<void> {
   const history = await readHistory(file);

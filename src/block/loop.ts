@@ -65,8 +65,8 @@ function imageInUse(image: Disk, by: string): VolumeError {
 const silentLoops = new Set<string>();
 
 /**
- * The kernel asks an image's filesystem for a loop device's status. If that has a server which
- * doesn't answer, and `image` is elsewhere, they are two files.
+ * Reading a loop device's status makes the kernel stat its backing file. If that hangs on a server,
+ * and `image` is on another filesystem, they are different files, so the loop can be skipped.
  */
 async function hangsElsewhere(loop: { path: string; backingFile: string }, image: Disk) {
   const { namespace } = image.place;
@@ -86,13 +86,13 @@ async function findLoop(image: Disk, claim: ImageClaim): Promise<Disk | undefine
   const paths = new Set(claim.known);
   // Another namespace knows the file by another path, so go by its name and confirm by its inode.
   for (const loop of await listLoops(namespace)) {
-    const isNamesake = split(loop.backingFile).name === image.place.name;
-    if (isNamesake && !(await hangsElsewhere(loop, image))) paths.add(loop.path);
+    const hasSameName = split(loop.backingFile).name === image.place.name;
+    if (hasSameName && !(await hangsElsewhere(loop, image))) paths.add(loop.path);
   }
   for (const path of paths) {
     const loop = await Disk.open(namespace, path).catch(ignoring('ENOENT', 'ENXIO'));
     const found = await loop?.use(async () => {
-      // The filesystem of a namesake may have failed. Ours has just been opened.
+      // Another file of the same name may be on a failed filesystem. Ours has just been opened.
       const status = await loopStatusOf(loop).catch((error: unknown) => {
         if (claim.known.includes(path)) throw error;
         return ignoring('EIO', 'ENOTCONN', 'ESTALE')(error);

@@ -1,7 +1,7 @@
 import { below } from '../base/paths.js';
 import type { Place } from '../mount/place.js';
 import { PLUGINS, VOLUME_DEVICES, type DeviceRef } from '../store/layout.js';
-import { DamagedRecordError, isTemporaryName, readRecord } from '../store/record.js';
+import { DamagedRecordError, isTemporaryName, readRecordOrDamage } from '../store/record.js';
 import { namesIn } from '../teardown/consumer-directory.js';
 import { MOUNTS, outermostTargets } from './area.js';
 import { HOLDING_FORMAT, holdingsIn, type Holding } from './records.js';
@@ -14,15 +14,9 @@ const STAGING_PATH = new RegExp(
 async function readHoldings(root: Place): Promise<Holding[]> {
   const directory = holdingsIn(root);
   const names = (await namesIn(directory)).filter((name) => !isTemporaryName(name));
-  const holdings = await Promise.all(
-    names.map((name) =>
-      readRecord(HOLDING_FORMAT, directory.child(name)).catch((error: unknown) => {
-        if (!(error instanceof DamagedRecordError)) throw error;
-        return undefined;
-      }),
-    ),
-  );
-  return holdings.filter((holding) => holding !== undefined);
+  const read = (name: string) => readRecordOrDamage(HOLDING_FORMAT, directory.child(name));
+  const holdings = await Promise.all(names.map(read));
+  return holdings.flatMap((each) => (!each || each instanceof DamagedRecordError ? [] : each));
 }
 
 /**
@@ -41,7 +35,7 @@ export async function findDevices(root: Place, plugins: readonly string[]): Prom
   for (const plugin of plugins) {
     for (const kind of [MOUNTS, VOLUME_DEVICES]) {
       const directory = top.child(`${plugin}/${kind}`);
-      // A directory that only leads to a longer spelling of a staging path is no device.
+      // A directory on the way to a deeper staging path, like `aws` in aws/ZONE/ID, is no device.
       const leadsOn = (id: string): boolean =>
         targets.some((target) => target.startsWith(`${directory.path}/${id}/`));
       const ids = (await namesIn(directory)).filter((id) => !leadsOn(id));

@@ -29,7 +29,7 @@ export interface DeviceRequest {
   readOnly: boolean;
   mountOptions: readonly string[];
   skipsZeroCheck: boolean;
-  /** Asked only to format, so that what it refuses is no obstacle to a disk that has data. */
+  /** Called only before formatting, so that a bad option doesn't stop a disk that has data. */
   mkfsOptions?: ((fsType: string) => string[]) | undefined;
 }
 

@@ -13,7 +13,7 @@ const scanning = new Set<string>();
 let lastRoundAt = -Infinity;
 const failures = new Map<string, string>();
 
-/** A child writes, since a failing controller keeps the writer unkillable, and so from exiting. */
+/** A failing controller can block the write unkillably. In a child, that can't stop our exit. */
 async function scan(namespace: MountNamespace, file: string): Promise<void> {
   const [, handle] = await namespace.run([open(file), keep]);
   try {

@@ -173,16 +173,8 @@ export class BlockStager {
     const { backingFile } = (await describeDevice(this.#root.namespace, disk.number)) ?? {};
     const historyKey = found.historyKey ?? image?.path ?? backingFile ?? found.path;
     const history = historyFile(this.#root, area.name.plugin, historyKey);
-    const turns = this.#turns;
-    const candidate: Candidate = {
-      id: area.name.id,
-      disk,
-      image,
-      history,
-      request,
-      context,
-      turns,
-    };
+    const { id } = area.name;
+    const candidate: Candidate = { id, disk, image, history, request, context, turns: this.#turns };
 
     const [current] = stagings;
     if (!current && !(await isFree(area, disk))) {
@@ -201,8 +193,8 @@ export class BlockStager {
 
   async #claim(area: StagingArea, disk: Disk): Promise<void> {
     const owner = this.#owners.get(deviceOf(disk.number));
-    const isRival = owner !== undefined && owner.directory.path !== area.directory.path;
-    if (isRival && (await owner.heldDevices()).some((each) => isSameDevice(each, disk.number))) {
+    const isAnother = owner !== undefined && owner.directory.path !== area.directory.path;
+    if (isAnother && (await owner.heldDevices()).some((each) => isSameDevice(each, disk.number))) {
       const message = `${disk.path} is in use as the volume ${owner.name.id}`;
       throw waiting('DeviceBusy', message);
     }

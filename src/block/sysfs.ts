@@ -1,6 +1,6 @@
 /** What the kernel says of block devices. None of it needs udev. */
 import { readAttribute, type DeviceNumber } from '../mount/block-steps.js';
-import { ignoring } from '../base/errors.js';
+import { ignoring, type ErrorCode } from '../base/errors.js';
 import type { MountNamespace } from '../mount/namespace.js';
 import { Place } from '../mount/place.js';
 import * as steps from '../mount/steps.js';
@@ -30,7 +30,8 @@ export const nodeNumber = (node: steps.FileStatus): DeviceNumber => ({
 
 // Beside a missing file, these are how drivers say that a device has no such thing, or is going.
 const UNAVAILABLE = ['ENOENT', 'ENOTDIR', 'ENXIO', 'ENODEV', 'EINVAL'] as const;
-const attribute = (path: string) => steps.tolerating(readAttribute(path), ...UNAVAILABLE);
+const attribute = (path: string, ...more: ErrorCode[]) =>
+  steps.tolerating(readAttribute(path), ...UNAVAILABLE, ...more);
 
 function parseNumber(text: string | null | undefined): DeviceNumber | undefined {
   const match = /^(\d+):(\d+)$/.exec(text?.trim() ?? '');
@@ -45,20 +46,13 @@ async function namesIn(namespace: MountNamespace, directory: string): Promise<st
   throw new VolumeError('SysfsMissing', `block volumes need sysfs, and ${directory} is missing`);
 }
 
-/** Disks with a read that is past its deadline. Each search would leave them one more thread. */
+/** Disks with a read that is past its deadline. Asking again would leave another thread stuck. */
 const silentDisks = new Set<string>();
 
 async function readDisk(namespace: MountNamespace, name: string): Promise<SysfsDisk[]> {
   if (silentDisks.has(name)) return [];
   const files = ['dev', 'serial', 'device/serial', 'device/wwid', 'device/vpd_pg80'];
-  const reads = files.map((file) =>
-    steps.tolerating(
-      readAttribute(`${DISKS}/${name}/${file}`),
-      ...UNAVAILABLE,
-      'EIO',
-      'EOPNOTSUPP',
-    ),
-  );
+  const reads = files.map((file) => attribute(`${DISKS}/${name}/${file}`, 'EIO', 'EOPNOTSUPP'));
   let hasEnded = false;
   const onEnd = (): void => {
     hasEnded = true;

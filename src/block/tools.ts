@@ -59,7 +59,7 @@ export async function runTool(
   onStall?: () => void,
 ): Promise<ToolResult> {
   signal.throwIfAborted();
-  // Not pipes: once we had died, the tool's next word would get it SIGPIPE.
+  // Not pipes: if we died, the tool's next write would kill it with SIGPIPE.
   const [stdout, stderr] = MountNamespace.own.runSync([openMemoryFile, openMemoryFile]);
   try {
     const child = spawn(tool, [...options, '/proc/self/fd/3'], {

@@ -1,4 +1,4 @@
-/** Bounds how many tasks run at once, less those that pass their turn on or outlast `turnMs`. */
+/** Limits how many tasks run at once. One stops counting once it calls `passOn`, or after `turnMs`. */
 export class Turns {
   readonly #waiting = new Set<() => void>();
   readonly #turnMs: number;

@@ -7,7 +7,6 @@ import { flagsAfter } from './options.js';
 import { split } from '../base/paths.js';
 import { Place } from './place.js';
 import { hold, locate, realPath, tolerating, type Location, type Step } from './steps.js';
-import type { MountEntry } from './table/entry.js';
 
 export interface BindRequest {
   recursive: boolean;
@@ -105,9 +104,10 @@ async function remountEach(mount: Attached, request: BindRequest): Promise<void>
   if (((request.set | request.clear) & PER_MOUNT) === 0) return;
   const { namespace } = mount;
   const table = await namespace.index.current();
-  const isInBind = (entry: MountEntry | undefined): boolean =>
-    entry !== undefined && (entry.id === mount.mountId || isInBind(table.parentOf(entry)));
-  const entries = namespace.index.under(table, mount.path).filter(isInBind);
+  const ids = new Set([mount.mountId]);
+  const entries = namespace.index
+    .under(table, mount.path)
+    .filter((entry) => table.descendsFrom(entry, ids));
   if (entries.length === 0) throw mountError('ENOENT', 'mount', mount.path, 'the bind has gone');
   for (const entry of entries) {
     // A mount that another covers can't be reached, by us or by the bind's users.

@@ -1,6 +1,6 @@
 /** Who keeps a path, a mount or a disk in use. */
 import type { DeviceNumber } from './block-steps.js';
-import { hasCode, mountError } from '../base/errors.js';
+import { ignoring, mountError } from '../base/errors.js';
 import { nameHolders, type UnnamedHolder, type HolderReport } from './holders/holder.js';
 import * as match from './holders/match.js';
 import { SCAN_TIMEOUT_MS, scanNamespaces, scanProcesses, type Scan } from './holders/scan.js';
@@ -28,23 +28,16 @@ export async function findHolders(
 ): Promise<HolderReport> {
   const endsAt = performance.now() + timeoutMs;
   const lookup = { signal, timeoutMs: Math.min(timeoutMs / 2, 2 * PROBE_TIMEOUT_MS) };
-  const resolved = await resolveLeniently(namespace, path, lookup).catch((error: unknown) => {
-    if (!hasCode(error, 'ETIMEDOUT', 'ENOTCONN', 'ECONNABORTED', 'ESTALE', 'EIO')) throw error;
-    return undefined;
-  });
+  const resolved = await resolveLeniently(namespace, path, lookup).catch(
+    ignoring('ETIMEDOUT', 'ENOTCONN', 'ECONNABORTED', 'ESTALE', 'EIO'),
+  );
   const remaining = Math.max(0, endsAt - performance.now());
   const scan = await scanProcesses(namespace, { signal, timeoutMs: remaining });
   // On a hung or dead mount the path is taken as written, and a symlink in it would mislead.
   const spelling = resolved?.path ?? path.replaceAll(/\/+(?=\/)|(?<=.)\/+$/g, '');
-  const { holders, complete } = await report(
-    namespace,
-    scan,
-    match.holdersOfPath(scan, spelling, resolved?.mountId),
-  );
-  return {
-    holders,
-    complete: complete && (resolved !== undefined || scan.table.at(spelling).length > 0),
-  };
+  const found = match.holdersOfPath(scan, spelling, resolved?.mountId);
+  const isPathKnown = resolved !== undefined || scan.table.at(spelling).length > 0;
+  return { holders: await nameHolders(namespace, found), complete: scan.complete && isPathKnown };
 }
 
 /** Never touches the mounts' paths. */
@@ -61,19 +54,17 @@ async function nodesOf(
   namespace: MountNamespace,
   { major, minor }: DeviceNumber,
 ): Promise<string[]> {
-  try {
-    const [, uevent, mapped] = await namespace.run([
-      open(`/sys/dev/block/${major}:${minor}`),
-      readFile('uevent'),
-      tolerating(readFile('dm/name'), 'ENOENT'),
-    ]);
-    const name = /^DEVNAME=(.+)$/m.exec(uevent.toString())?.[1];
-    const names = [name, mapped && `mapper/${mapped.toString().trim()}`];
-    return names.flatMap((each) => (each ? `/dev/${each}` : []));
-  } catch (error) {
-    if (hasCode(error, 'ENOENT')) return [];
-    throw error;
-  }
+  const [, uevent, mapped] =
+    (await namespace
+      .run([
+        open(`/sys/dev/block/${major}:${minor}`),
+        readFile('uevent'),
+        tolerating(readFile('dm/name'), 'ENOENT'),
+      ])
+      .catch(ignoring('ENOENT'))) ?? [];
+  const name = /^DEVNAME=(.+)$/m.exec(uevent?.toString() ?? '')?.[1];
+  const names = [name, mapped && `mapper/${mapped.toString().trim()}`];
+  return names.flatMap((each) => (each ? `/dev/${each}` : []));
 }
 
 /** The users of a block device: through a detached mount, in another namespace, or raw. */

@@ -8,13 +8,19 @@ let waitingPool: ThreadPool | undefined;
 
 const RETRY_MS = 1000;
 
+/** With `priority`, the descriptor signals by POLLPRI, as mountinfo does, and not by having data. */
+export interface Pollable {
+  handle: Handle;
+  priority: boolean;
+}
+
 /**
- * Calls `onReadable` each time the descriptor is readable (or, with `priority`, raises POLLPRI), and
- * waits for it before listening again. After a failure it calls it again by itself, since the event
- * may have been used up. It doesn't keep the process up. Returns the function that stops it.
+ * Calls `onReadable` each time the descriptor signals, and waits for it before listening again. A
+ * call that fails is repeated, since it may have consumed the event. Returns the function that
+ * stops it. It doesn't keep the process up.
  */
 export function listenTo(
-  source: { handle: Handle; priority: boolean },
+  source: Pollable,
   onReadable: () => Promise<void> | void,
   onError: (error: unknown) => void,
 ): () => void {

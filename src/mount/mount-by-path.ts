@@ -44,35 +44,25 @@ export async function mountByPath(
     } else if (type !== undefined || parsed.set & MS.MOVE) {
       await mountNew(target, request, parsed, options);
     } else if (parsed.propagation.length > 0 && parsed.set === 0 && parsed.data.length === 0) {
-      await target.run(
-        parsed.propagation.map((flags) => mountStep({ flags })),
-        options,
-      );
+      const changes = parsed.propagation.map((flags) => mountStep({ flags }));
+      await target.run(changes, options);
     } else {
       throw new TypeError('type is needed, but for a bind, move, remount or change of propagation');
     }
   } catch (error) {
-    throw describeAttempt(error, {
-      ...(source && { source }),
-      ...(type && { type }),
-      options: request.options,
-    });
+    throw describeAttempt(error, request);
   }
 }
 
 async function mountNew(
   target: Place,
-  request: MountByPath,
+  { source, type, workingDirectory }: MountByPath,
   parsed: ParsedOptions,
   options: RunOptions,
 ): Promise<void> {
   const { namespace } = target;
-  const isInstant = INSTANT_TYPES.has(request.type ?? '');
-  const call = toMountCall(
-    { source: request.source ?? request.type, type: request.type },
-    parsed,
-    target.path,
-  );
+  const isInstant = INSTANT_TYPES.has(type ?? '');
+  const call = toMountCall({ source: source ?? type, type }, parsed, target.path);
   const mount = mountStep(call, target.path);
   // Other types may look up paths, or wait for a server. FUSE finds its descriptor by number, and
   // so does a path through /proc/self/fd, which a child would not have.
@@ -82,7 +72,7 @@ async function mountNew(
   const isOneTrip = isInstant && !usesDescriptor;
   const isMade = await makeTarget(target, parsed.mkdirMode, options, isOneTrip ? [mount] : []);
   if (!isMade || !isOneTrip) {
-    const from = open(isInstant ? '/' : request.workingDirectory());
+    const from = open(isInstant ? '/' : workingDirectory());
     await namespace.run([from, mount], { isolation, ...options });
   }
   if (parsed.propagation.length === 0) return;

@@ -11,7 +11,7 @@ export interface MountCall {
 export const mountStep = ({ source, type, flags, data }: MountCall, path?: string): Step<true> =>
   step('mount', source, type, flags, data, path);
 
-/** Moves onto a bind of here that is not attached yet, and that ends with the batch if never. */
+/** Moves onto a new, detached bind of here. Unless it is attached, it ends with the batch. */
 export const cloneTree = (recursive: boolean): Step<null> => step('cloneTree', recursive);
 
 /** Linux 5.12. */

@@ -127,7 +127,7 @@ export function mounterFor(namespace: MountNamespace): Mounter {
       );
     };
 
-  // A mount that has gone again by the time that we look at it raises no event.
+  // Update the index now: a mount that is unmounted before the index has seen it raises no event.
   const informWatchers = async (change: Promise<void>): Promise<void> => {
     await change;
     if (namespace.index.hasEagerSubscriber) await namespace.index.current();

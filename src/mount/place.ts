@@ -10,26 +10,14 @@ import { enter, expectMount, keep, open, realPath, start, type Step } from './st
  * across no symlink and no unexpected mount, so a place holds nothing open and can't go stale.
  */
 export class Place {
-  readonly namespace: MountNamespace;
-  /** Where it is in the namespace. For the mount table and for people, never for I/O. */
-  readonly path: string;
-  readonly isolation: Isolation;
-  readonly #anchor: readonly Step[];
-  readonly #relative: string;
-
   private constructor(
-    namespace: MountNamespace,
-    path: string,
-    isolation: Isolation,
-    anchor: readonly Step[],
-    relative = '',
-  ) {
-    this.namespace = namespace;
-    this.path = path;
-    this.isolation = isolation;
-    this.#anchor = anchor;
-    this.#relative = relative;
-  }
+    readonly namespace: MountNamespace,
+    /** Where it is in the namespace. For the mount table and for people, never for I/O. */
+    readonly path: string,
+    readonly isolation: Isolation,
+    private readonly anchor: readonly Step[],
+    private readonly relative = '',
+  ) {}
 
   /** Whatever a full path leads to at the time of each batch, through symlinks and mounts. */
   static at(namespace: MountNamespace, path: string): Place {
@@ -55,15 +43,15 @@ export class Place {
 
   /** Only for a place that `child` gave. */
   get parent(): Place {
-    if (this.#relative === '') throw new RangeError(`${this.path} has no parent below its anchor`);
-    const { parent } = split(this.#relative);
-    return new Place(this.namespace, split(this.path).parent, this.isolation, this.#anchor, parent);
+    if (this.relative === '') throw new RangeError(`${this.path} has no parent below its anchor`);
+    const { parent } = split(this.relative);
+    return new Place(this.namespace, split(this.path).parent, this.isolation, this.anchor, parent);
   }
 
   child(relative: string): Place {
     const path = join(this.path, relative);
-    const below = join(this.#relative, relative);
-    return new Place(this.namespace, path, this.isolation, this.#anchor, below);
+    const below = join(this.relative, relative);
+    return new Place(this.namespace, path, this.isolation, this.anchor, below);
   }
 
   /** A place below this one, across whatever mounts lie between, but still across no symlink. */
@@ -74,7 +62,7 @@ export class Place {
 
   /** The root of the mount at this place. Batches fail with EXDEV unless it is still that one. */
   mounted(mountId: number): Place {
-    const top = this.#relative === '' ? this : this.parent.across(this.name);
+    const top = this.relative === '' ? this : this.parent.across(this.name);
     return top.checking(expectMount(mountId));
   }
 
@@ -85,19 +73,19 @@ export class Place {
 
   /** The same place, with batches run in a child process: see native/threads/child.h. */
   isolated(): Place {
-    return new Place(this.namespace, this.path, true, this.#anchor, this.#relative);
+    return new Place(this.namespace, this.path, true, this.anchor, this.relative);
   }
 
   /** As `isolated`, but only for a batch that finds FUSE here, or at `relative` below here. */
   isolatedIfFuse(relative = ''): Place {
     const paths = relative === '' ? [this.path] : [this.path, join(this.path, relative)];
-    return new Place(this.namespace, this.path, paths, this.#anchor, this.#relative);
+    return new Place(this.namespace, this.path, paths, this.anchor, this.relative);
   }
 
   /** The steps that lead here. With `create`, missing directories are made with that mode. */
   route(create?: number): readonly Step[] {
-    if (this.#relative === '') return this.#anchor;
-    return [...this.#anchor, enter(this.#relative, { create })];
+    if (this.relative === '') return this.anchor;
+    return [...this.anchor, enter(this.relative, { create })];
   }
 
   /** Goes here and runs the steps, in one trip to a thread. */

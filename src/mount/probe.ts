@@ -8,10 +8,10 @@ export type Health = 'mounted' | 'dead' | 'unresponsive';
 
 export const PROBE_TIMEOUT_MS = 1000;
 
-/** What has a probe that is past its deadline and can't be killed. It pins those numbers, too. */
+/** Mounts and devices with a stuck probe. That holds the mount, so its numbers can't be reused. */
 const unanswered = new WeakMap<MountNamespace, Set<string>>();
 
-function ailmentOf(error: unknown): 'dead' | 'unresponsive' {
+function healthAfter(error: unknown): 'dead' | 'unresponsive' {
   if (hasCode(error, 'ETIMEDOUT')) return 'unresponsive';
   const isDead =
     hasCode(error, 'ENOTCONN', 'ECONNABORTED', 'ECONNREFUSED', 'ESTALE', 'EIO') ||
@@ -40,15 +40,15 @@ export async function probeHealth(
     hasEnded = true;
     waiting.delete(key);
   };
-  // A refusal is an answer.
+  // A filesystem that refuses the call is alive.
   const ask = [stat(), usage].map((each) => tolerating<unknown>(each, 'ENOSYS', 'EACCES', 'EPERM'));
   try {
     await mountPoint.mounted(mountId).isolated().run(ask, { signal, timeoutMs, onEnd });
     return 'mounted';
   } catch (error) {
-    const ailment = ailmentOf(error);
+    const health = healthAfter(error);
     if (!hasEnded) waiting.add(key);
-    return ailment;
+    return health;
   }
 }
 
@@ -68,7 +68,7 @@ export async function probeMount(
     try {
       [location] = await place.run([locate()], remaining());
     } catch (error) {
-      return hasCode(error, 'ENOENT', 'ENOTDIR') ? 'missing' : ailmentOf(error);
+      return hasCode(error, 'ENOENT', 'ENOTDIR') ? 'missing' : healthAfter(error);
     }
     if (!location.isMountPoint) return 'not-mounted';
     try {

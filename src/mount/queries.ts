@@ -74,7 +74,7 @@ export async function mountRefs(
   const host = table.byId(resolved.mountId);
   if (!host) return [];
   const directory = pathInFilesystem(host, resolved.path);
-  // A twin or a second layer at the same path is no other use of the directory.
+  // A propagated copy or a second layer at the same path doesn't count as another use.
   const isReference = (entry: MountEntry): boolean =>
     isWithin(entry.root, directory) && entry.target !== resolved.path;
   return namespace.index

@@ -34,9 +34,9 @@ export interface FileStatus extends Location {
 }
 
 export interface Identified extends Location {
-  /** Equal for one mount, and unlike its id, different for the next one at that place. */
+  /** Tells a mount from a later one at the same place, which may get the same id. */
   identity: string;
-  /** Without a file handle in it, the identity of a mount with no disk may come round again. */
+  /** It includes a file handle. Without one, a later mount with no disk may get the same identity. */
   hasHandle: boolean;
   /** It has chattr's flags. The common local filesystems do, and none that needs a server. */
   hasAttributes: boolean;

@@ -6,7 +6,7 @@ import { list } from '../mount/steps.js';
 import {
   DamagedRecordError,
   isTemporaryName,
-  readRecord,
+  readRecordOrDamage,
   removeRecord,
   writeRecord,
   type RecordFormat,
@@ -18,7 +18,7 @@ export interface Binding {
   readonly claim: string;
   /** The claim was deleted. The volume still has its data. */
   readonly isReleased: boolean;
-  /** One of the two names the other, so the objects can tell it again after a power cut. */
+  /** The claim names the volume, or the reverse, so the manifests restore it after a power cut. */
   readonly isNamed: boolean;
 }
 
@@ -107,13 +107,9 @@ export class Bindings {
     const file = this.#directory.child(name);
     if (isTemporaryName(name)) return removeRecord(file).catch(ignoring('EISDIR'));
     if (!/^[0-9a-f]{64}\.json$/.test(name)) return;
-    try {
-      const binding = await readRecord(FORMAT, file);
-      if (binding) this.#remember(binding);
-    } catch (error) {
-      if (!(error instanceof DamagedRecordError)) throw error;
-      this.#damaged.set(name, error);
-    }
+    const binding = await readRecordOrDamage(FORMAT, file);
+    if (binding instanceof DamagedRecordError) this.#damaged.set(name, binding);
+    else if (binding) this.#remember(binding);
   }
 
   #remember(binding: Binding): void {

@@ -17,7 +17,7 @@ const consumerRecord = z.object({
   volumes: z.array(volumeRecord),
 });
 
-/** What can't be read from a pod's directory. Teardown does without it if it must. */
+/** What the layout of a pod's directory doesn't show. Teardown can do without it. */
 export type ConsumerRecord = z.infer<typeof consumerRecord>;
 
 export const CONSUMER_RECORD_FORMAT: RecordFormat<ConsumerRecord> = {

@@ -49,7 +49,7 @@ const pluginDirectoryOf = (plugin: string): string => plugin.replaceAll('/', '~'
 export const pluginOfDirectory = (directory: string): string => directory.replaceAll('~', '/');
 
 export function volumePath({ plugin, directory, isRaw }: VolumeLocation): string {
-  // It is kept as a key, and `join` makes one string where `+` makes a tree of them.
+  // This is kept as a map key. `join` gives a flat string, where `+` keeps all the pieces in memory.
   return [isRaw ? VOLUME_DEVICES : VOLUMES, pluginDirectoryOf(plugin), directory].join('/');
 }
 

@@ -43,20 +43,16 @@ export function decodeRecord<Content extends object>(
   bytes: Buffer,
   path: string,
 ): Content {
+  const damaged = (why: string) => new DamagedRecordError(path, why, format.remedy);
   let fields: unknown;
   try {
     fields = JSON.parse(bytes.toString());
   } catch {
-    // The parser's own message quotes its input.
-    throw new DamagedRecordError(
-      path,
-      bytes.length > 0 ? 'it is not valid JSON' : 'it is empty',
-      format.remedy,
-    );
+    // Not the parser's own message, which quotes the record's content.
+    throw damaged(bytes.length > 0 ? 'it is not valid JSON' : 'it is empty');
   }
   const version = typeof fields === 'object' && fields && 'version' in fields && fields.version;
-  if (typeof version !== 'number')
-    throw new DamagedRecordError(path, 'it has no version', format.remedy);
+  if (typeof version !== 'number') throw damaged('it has no version');
   if (version > format.version) {
     const why = `a later mountwarden wrote it, in format ${version}`;
     throw new DamagedRecordError(path, why, 'Leave it as it is, and run that version again');
@@ -64,7 +60,7 @@ export function decodeRecord<Content extends object>(
   try {
     return format.parse(fields as Record<string, unknown>, version);
   } catch (error) {
-    throw new DamagedRecordError(path, messageOf(error), format.remedy);
+    throw damaged(messageOf(error));
   }
 }
 
@@ -85,6 +81,16 @@ export async function readRecord<Content extends object>(
     throw new DamagedRecordError(file.path, why, format.remedy);
   }
 }
+
+/** As `readRecord`, but a damaged record is given as its error, and not thrown. */
+export const readRecordOrDamage = <Content extends object>(
+  format: RecordFormat<Content>,
+  file: Place,
+): Promise<Content | DamagedRecordError | undefined> =>
+  readRecord(format, file).catch((error: unknown) => {
+    if (error instanceof DamagedRecordError) return error;
+    throw error;
+  });
 
 /**
  * Replaces a record atomically, making its directory if need be. A failure, such as a full disk,

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { hasCode } from '../base/errors.js';
+import { ignoring } from '../base/errors.js';
 import { closeHandle, type Handle } from '../mount/handle.js';
 import { makeTarget } from '../mount/make-target.js';
 import type { MountNamespace } from '../mount/namespace.js';
@@ -11,7 +11,7 @@ import { isTemporaryName, readRecord, writeRecord, type RecordFormat } from './r
 export const MARK = 'mountwarden-root.json';
 const LOCK = 'mountwarden.lock';
 export const OWNER = 'mountwarden.pid';
-/** The last OWNER, where a full disk allows no new one. The daemon's socket needs its inode. */
+/** The old pid file, if a full disk allows no new one. Deleting it frees an inode for the socket. */
 export const SPARE = 'mountwarden.spare';
 
 /** Its version is that of the directory layout as a whole. */
@@ -84,7 +84,7 @@ export async function claimRoot(
   }
 }
 
-/** Every pod in a kubelet's root would look like an orphan. */
+/** If this were a kubelet's root, we would take all its pods for orphans and remove them. */
 async function refuseContent(root: Place): Promise<void> {
   const [names] = await root.run([steps.list('', 100)]);
   const isFromFirstStart = (name: string): boolean =>
@@ -112,12 +112,10 @@ async function takeLock(root: Place): Promise<Handle> {
     }
     await sleep(pauseMs);
   }
-  let owner = '';
-  try {
-    owner = (await root.run([steps.readFile(OWNER, 32)]))[0].toString().trim();
-  } catch (error) {
-    if (!hasCode(error, 'ENOENT', 'EFBIG', 'EINVAL')) throw error;
-  }
+  const [text] =
+    (await root.run([steps.readFile(OWNER, 32)]).catch(ignoring('ENOENT', 'EFBIG', 'EINVAL'))) ??
+    [];
+  const owner = text?.toString().trim() ?? '';
   const by = /^\d+$/.test(owner) ? ` (pid ${owner})` : '';
   throw new RootError(
     'RootLocked',

@@ -1,4 +1,4 @@
-/** Whose files are in a directory, by the records around it. Those go with the pod. */
+/** Whose files are in a directory, read from nearby records before those are deleted. */
 import { below, isWithin } from '../base/paths.js';
 import type { Place } from '../mount/place.js';
 import * as steps from '../mount/steps.js';

@@ -3,6 +3,7 @@ import type { Place } from '../mount/place.js';
 import * as steps from '../mount/steps.js';
 import * as layout from '../store/layout.js';
 import { isTemporaryName } from '../store/record.js';
+import { CSI_RECORD } from './attribution.js';
 import type { Site } from './site.js';
 
 /** It is missing, is no directory, or has a mount on it. */
@@ -56,7 +57,7 @@ export function siteOfVolume(
 ): Site {
   const site: Site = { place: pod.child(layout.volumePath(location)), boundary: pod, contents };
   if (location.plugin !== CSI_PLUGIN) return site;
-  return { ...site, depth: 1, isBookkeeping: (name) => name === 'vol_data.json' };
+  return { ...site, depth: 1, isBookkeeping: (name) => name === CSI_RECORD };
 }
 
 const BOOKKEEPING = new Set([
@@ -72,7 +73,7 @@ const BOOKKEEPING = new Set([
 const KUBELET_TEMPORARY = /^\.\d+$/;
 
 /**
- * Removes a deleted pod's directory if its records are all that is left, which is the rule, and
+ * Removes a deleted pod's directory if its records are all that is left, as is usual, and
  * gives whether it did. That takes no look at the mount table: the kernel refuses a mount point.
  */
 export async function removeIfBare(pod: Place): Promise<boolean> {

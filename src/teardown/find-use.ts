@@ -18,7 +18,7 @@ export async function findUse(
 ): Promise<VolumeError | undefined> {
   const { namespace } = place;
   const directory = { ...host, root: pathInFilesystem(host, place.path) };
-  // Copies of the pod's own subPaths, in a namespace that was cloned from ours, are no use of it.
+  // Copies of the pod's own subPaths, in a namespace that was cloned from ours, don't count.
   const withinPod = `/${split(boundary.parent.path).name}/${boundary.name}/`;
   const withinSite = `${withinPod}${below(boundary.path, place.path)}/`;
   // But a container may well have the directory bound at the same path as it has here.

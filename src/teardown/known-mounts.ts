@@ -25,7 +25,7 @@ const isTrusted = (mount: KnownMount): mount is KnownMount & { identity: string 
  * In one trip, unmounts a volume's known mounts and removes their mount points, subPaths first.
  * Nothing is detached lazily, so whatever else is there stops it: a holder, a submount or a lower
  * layer with EBUSY, a cover with EXDEV, and a file under a mount point with ENOTEMPTY.
- * `unmounted`: the subPaths have gone, and the files wait for a search for their users.
+ * `unmounted`: the subPaths have gone, but the caller must check that nobody uses the files.
  */
 export async function removeKnownMounts(
   site: Site,

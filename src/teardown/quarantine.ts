@@ -8,7 +8,7 @@ import { attributionOf, parseAttribution, type Attribution } from './attribution
 const ORIGIN = 'origin.json';
 const FILES = 'files';
 
-/** Version 1 had no owner. */
+/** Version 1 did not say whose the files are. */
 interface Origin extends Attribution {
   from: string;
   time: string;
@@ -16,9 +16,9 @@ interface Origin extends Attribution {
 
 const ORIGIN_FORMAT: RecordFormat<Origin> = {
   version: 2,
-  parse({ from, time, ...owner }) {
+  parse({ from, time, ...attribution }) {
     if (typeof from === 'string' && typeof time === 'string') {
-      return { from, time, ...parseAttribution(owner) };
+      return { from, time, ...parseAttribution(attribution) };
     }
     throw new Error('it lacks `from` or `time`');
   },
@@ -38,13 +38,17 @@ export async function moveToQuarantine(
   place: Place,
   pod?: Attribution['pod'],
 ): Promise<string> {
-  const owner = await attributionOf(quarantine.parent, place, pod);
+  const attribution = await attributionOf(quarantine.parent, place, pod);
   const time = new Date().toISOString();
   const id = `${time.replace(/[-:]|\.\d+/g, '')}-${randomBytes(4).toString('hex')}`;
   const entry = quarantine.child(id);
   try {
     // The record goes first, so that no crash leaves files with nothing to say whose they are.
-    await writeRecord(ORIGIN_FORMAT, entry.child(ORIGIN), { from: place.path, time, ...owner });
+    await writeRecord(ORIGIN_FORMAT, entry.child(ORIGIN), {
+      from: place.path,
+      time,
+      ...attribution,
+    });
     const move = steps.renameFromHeld(place.name, FILES);
     await place.namespace.run([...place.parent.route(), steps.hold, ...entry.route(), move]);
   } catch (error) {

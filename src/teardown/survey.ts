@@ -4,11 +4,11 @@ import type { MountTable } from '../mount/table/mount-table.js';
 import type { Clearance } from '../mount/unmount/clear.js';
 import type { Site, TeardownPolicy } from './site.js';
 
-/** All who wait for a read go on in one turn of the event loop, so there must not be thousands. */
+/** All who share a read resume in one turn of the event loop, so there must not be thousands. */
 const MAX_SHARING_A_READ = 128;
 let waitingForTable = 0;
 
-/** Where that takes a read of the whole table, others get to start meanwhile, and to share it. */
+/** If this needs a read of the whole table, it lets other teardowns start and share that read. */
 export async function currentTable({ place }: Site, policy: TeardownPolicy): Promise<MountTable> {
   const { index } = place.namespace;
   if (index.followsEvents) return index.current();
@@ -16,15 +16,9 @@ export async function currentTable({ place }: Site, policy: TeardownPolicy): Pro
   return index.current().finally(() => waitingForTable--);
 }
 
-function withDescendants(
-  table: MountTable,
-  tops: MountEntry[],
-  candidates: MountEntry[],
-): MountEntry[] {
+function withDescendants(table: MountTable, tops: MountEntry[], among: MountEntry[]): MountEntry[] {
   const ids = new Set(tops.map(({ id }) => id));
-  const descends = (mount: MountEntry | undefined): boolean =>
-    mount !== undefined && (ids.has(mount.id) || descends(table.parentOf(mount)));
-  return candidates.filter(descends);
+  return among.filter((mount) => table.descendsFrom(mount, ids));
 }
 
 /** Mounts on the directories that lead from the boundary to the site, and so hide it. */

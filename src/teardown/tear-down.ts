@@ -11,7 +11,7 @@ import { forgetWipe, ownMounts, wipeIfVisible, wipeSecrets } from './wipe-secret
 
 export { wipeSecrets };
 
-/** A secret's files don't wait for whatever blocks its teardown. */
+/** A secret's files are wiped even while something blocks its teardown. */
 async function wipeMeanwhile(site: Site, blocked: VolumeError): Promise<VolumeError> {
   try {
     await wipeSecrets(site);
@@ -23,7 +23,7 @@ async function wipeMeanwhile(site: Site, blocked: VolumeError): Promise<VolumeEr
   }
 }
 
-/** Once our own mount has gone, nothing leads to the files that a container still sees. */
+/** Wipes before our own mount goes: after that we can't reach the files, but a container can. */
 async function uncoverAndWipe(
   site: Site,
   policy: TeardownPolicy,
@@ -44,7 +44,7 @@ export async function tearDown(
   policy: TeardownPolicy,
 ): Promise<VolumeError | undefined> {
   const attempt = async (surveyed: MountTable): Promise<VolumeError | undefined> => {
-    // What a container has bound is then that tmpfs, and not the directory under it.
+    // With our own tmpfs here, containers have bound that, and not the directory under it.
     const isInMemory = site.waitsForContainers && ownMounts(site, surveyed).length > 0;
     const blocked = (await wipeIfVisible(site, surveyed))
       ? await unmountSite(site, policy, { surveyed })

@@ -1,8 +1,8 @@
 import { describeHolders, findHoldersOfMounts, type HolderReport } from '../mount/holders.js';
 import type { MountEntry } from '../mount/table/entry.js';
 import type { MountTable } from '../mount/table/mount-table.js';
-import { clearMounts, type Hindrance } from '../mount/unmount/clear.js';
-import type { UnmountPolicy } from '../mount/unmount/execute.js';
+import { clearMounts } from '../mount/unmount/clear.js';
+import type { Obstacle, Trouble, UnmountPolicy } from '../mount/unmount/execute.js';
 import { VolumeError } from '../base/volume-error.js';
 import { forbidsDetach } from './busy-policy.js';
 import type { Site, TeardownPolicy } from './site.js';
@@ -19,42 +19,38 @@ function heldBy(report: HolderReport | undefined): string {
 }
 
 class Unmounting implements UnmountPolicy {
-  readonly #site: Site;
-  readonly #policy: TeardownPolicy;
   readonly #reports = new Map<MountEntry, HolderReport>();
   /** For each mount that may not be detached, the disk's mount that is the reason. */
   readonly #pinnedBy = new Map<MountEntry, MountEntry>();
 
-  constructor(site: Site, policy: TeardownPolicy) {
-    this.#site = site;
-    this.#policy = policy;
-  }
+  constructor(
+    private readonly site: Site,
+    private readonly policy: TeardownPolicy,
+  ) {}
 
   get signal(): AbortSignal | undefined {
-    return this.#policy.signal;
+    return this.policy.signal;
   }
 
-  readonly beforeSlowCall = (): void => this.#policy.beforeSlowCall?.();
+  readonly beforeSlowCall = (): void => this.policy.beforeSlowCall?.();
 
   readonly shouldDetach: UnmountPolicy['shouldDetach'] = async (trouble, mount, going) => {
-    const { namespace } = this.#site.place;
+    const { namespace } = this.site.place;
     if (trouble === 'busy') {
       this.beforeSlowCall();
       // Look now: after a detach, nothing ties a holder to the path.
-      const report = await findHoldersOfMounts(namespace, going, {
-        timeoutMs: HOLDER_SCAN_MS,
-      });
+      const report = await findHoldersOfMounts(namespace, going, { timeoutMs: HOLDER_SCAN_MS });
       this.#reports.set(mount, report);
     }
-    const disk = forbidsDetach(await namespace.index.current(), going, this.#policy.stagingPath);
+    const disk = forbidsDetach(await namespace.index.current(), going, this.policy.stagingPath);
     if (disk) this.#pinnedBy.set(mount, disk);
-    // A grace period is for a holder to finish in, which nobody can on a mount that doesn't answer.
-    return !disk && (trouble !== 'busy' || this.#policy.detachInMs <= 0);
+    // The grace period lets a holder finish. On a dead or hung mount it can't, so don't wait.
+    return !disk && (trouble !== 'busy' || this.policy.detachInMs <= 0);
   };
 
   readonly onDetached: UnmountPolicy['onDetached'] = (trouble, mount) => {
     const report = this.#reports.get(mount);
-    this.#policy.notify({
+    this.policy.notify({
       type: 'Warning',
       reason: 'LazilyDetached',
       message: `${mount.target} was ${trouble}${heldBy(report)}, and has been detached lazily`,
@@ -62,20 +58,18 @@ class Unmounting implements UnmountPolicy {
     });
   };
 
-  explain(hindrance: Hindrance): VolumeError {
-    const { mount } = hindrance;
-    switch (hindrance.kind) {
+  explain(obstacle: Obstacle): VolumeError {
+    const { mount } = obstacle;
+    switch (obstacle.kind) {
       case 'failed':
-        return new VolumeError('FailedUnmount', hindrance.error.message, {
-          cause: hindrance.error,
-        });
+        return new VolumeError('FailedUnmount', obstacle.error.message, { cause: obstacle.error });
       case 'hidden':
         return new VolumeError(
           'MountHidden',
           `${mount.target} is mounted, but another mount hides it and no path leads to it`,
         );
       case 'would-propagate': {
-        const others = hindrance.wouldTake.map(({ target }) => target).join(', ');
+        const others = obstacle.wouldTake.map(({ target }) => target).join(', ');
         return new VolumeError(
           'WouldPropagate',
           `unmounting ${mount.target} would also unmount ${others}, which is outside the pod. ` +
@@ -84,14 +78,14 @@ class Unmounting implements UnmountPolicy {
         );
       }
       default:
-        return this.#explainTrouble(hindrance.kind, mount);
+        return this.#explainTrouble(obstacle.kind, mount);
     }
   }
 
-  #explainTrouble(trouble: 'busy' | 'dead' | 'unresponsive', mount: MountEntry): VolumeError {
+  #explainTrouble(trouble: Trouble, mount: MountEntry): VolumeError {
     const report = this.#reports.get(mount);
     const disk = this.#pinnedBy.get(mount);
-    const { detachInMs } = this.#policy;
+    const { detachInMs } = this.policy;
     const willDetach = !disk && trouble === 'busy' && Number.isFinite(detachInMs);
     const outlook = disk
       ? `. It won't be detached lazily, since that would hide who still uses ${disk.source}`
@@ -124,8 +118,8 @@ export async function unmountSite(
   const unmounting = new Unmounting(site, policy);
   const clearance = surveyMounts(site, keep);
   if (sparesOwn) clearance.isSpared = site.isOwn;
-  const hindrances = await clearMounts(clearance, unmounting, surveyed);
+  const obstacles = await clearMounts(clearance, unmounting, surveyed);
   // One that will clear by itself comes first, so that the next attempt is timed for it.
-  const hindrance = hindrances.find(({ kind }) => kind === 'busy') ?? hindrances[0];
-  return hindrance && unmounting.explain(hindrance);
+  const obstacle = obstacles.find(({ kind }) => kind === 'busy') ?? obstacles[0];
+  return obstacle && unmounting.explain(obstacle);
 }

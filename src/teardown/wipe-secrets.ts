@@ -14,7 +14,7 @@ import { clearMounts } from '../mount/unmount/clear.js';
 import type { Site } from './site.js';
 import { surveyMounts } from './survey.js';
 
-/** The paths of those that are wiped but still hidden, so that each retry need not do it again. */
+/** Secrets that were wiped under another mount, by path, so that a retry need not do it again. */
 const wipedWhileHidden = new Set<string>();
 
 export const forgetWipe = ({ place }: Site): undefined => void wipedWhileHidden.delete(place.path);

@@ -140,14 +140,18 @@ t.test('releases an image whose own disk has failed', LOOPS, async (t) => {
   t.notOk(isAttached());
 });
 
-t.test('both twins go when the root is a shared bind', LOOPS, async (t) => {
-  const dir = `${scratch(t, { shared: true })}/root`;
-  fs.mkdirSync(dir);
-  run('mount', ['--no-mtab', '--bind', dir, dir]);
-  const { path, restart } = await leftBehind(t, { root: dir });
-  const n = await restart();
-  await n.manager.replaceAll([]);
-  await n.released('pv-a');
-  t.equal(mountsUnder(dir).length, 1);
-  t.same(loopsOf(path), []);
-});
+t.test(
+  'a mount and its propagated copy both go when the root is a shared bind',
+  LOOPS,
+  async (t) => {
+    const dir = `${scratch(t, { shared: true })}/root`;
+    fs.mkdirSync(dir);
+    run('mount', ['--no-mtab', '--bind', dir, dir]);
+    const { path, restart } = await leftBehind(t, { root: dir });
+    const n = await restart();
+    await n.manager.replaceAll([]);
+    await n.released('pv-a');
+    t.equal(mountsUnder(dir).length, 1);
+    t.same(loopsOf(path), []);
+  },
+);

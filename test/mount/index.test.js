@@ -47,7 +47,7 @@ t.test('follows random mounts, binds, moves, remounts, renames and unmounts', as
     bind: (target, source) => mount({ source, target, options: ['bind', 'shared'] }),
     move: (target, source) => mount({ source, target, options: ['move'] }),
     remount: (target) => mount({ target, options: ['remount', 'bind', 'noexec'] }),
-    sever: (target) => mount({ target, options: ['rprivate'] }),
+    makePrivate: (target) => mount({ target, options: ['rprivate'] }),
     detach: (target) => unmount(target, { detach: true }),
     rename: async (target, source) => renameSync(source, `${target}-renamed`),
   };

@@ -107,7 +107,7 @@ t.test('clears 255 mounts that propagation has multiplied', async (t) => {
   t.strictSame(snapshot(`${dir}/source`), planted);
 });
 
-t.test('clears the hidden twins that a self-bind gives each mount', async (t) => {
+t.test('clears the hidden copies that a self-bind gives each mount', async (t) => {
   const root = directory(`${scratch(t, { shared: true })}/root`);
   bind(root, root);
   mountTmpfs(`${mountTmpfs(`${root}/volume`)}/inner`);

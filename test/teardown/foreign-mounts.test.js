@@ -187,7 +187,11 @@ t.test('a root that is itself a shared bind', async (t) => {
   mountTmpfs(paths.secret);
   await node.manager.apply([secret('s', { key: 'new' })]);
   await node.manager.settled(PATIENCE);
-  t.equal(mountsUnder(paths.secret).length, 2, 'a cover goes, and twins are not taken for a stack');
+  t.equal(
+    mountsUnder(paths.secret).length,
+    2,
+    'a cover goes, and propagated copies are not taken for a stack',
+  );
   await expectCleanTeardown();
   t.same(node.warnings(), []);
 });

@@ -1,4 +1,4 @@
-/** Questions put to a scan. Pure. */
+/** Finds holders in a scan of /proc. Pure. */
 import type { DeviceNumber } from '../block-steps.js';
 import { isWithin } from '../../base/paths.js';
 import { deviceOf, pathInFilesystem, peerGroupOf, type MountEntry } from '../table/entry.js';
@@ -18,7 +18,7 @@ const toHolder = ({ pid, how, path }: Reference): UnnamedHolder => ({
 });
 
 function holdersAmong(references: readonly Reference[]): UnnamedHolder[] {
-  // A program is mapped too, which says nothing more.
+  // A running program is also a mapped file. Report it once.
   const programs = new Set(
     references.filter(({ how }) => how === 'executable').map(({ pid, path }) => `${pid}${path}`),
   );
@@ -78,15 +78,11 @@ export function stackedOn(scan: Scan, isHeld: (path: string) => boolean): Unname
     const command = `overlay at ${mount.target}`;
     overlays.set(deviceOf(mount), { pid: 0, command, how: 'overlay', path });
   }
-  const loops = scan.loopDevices
-    .filter(({ path }) => isHeld(path))
-    .map(({ name, path }): UnnamedHolder => ({
-      pid: 0,
-      command: `/dev/${name}`,
-      how: 'loop device',
-      path,
-    }));
-  return [...overlays.values(), ...loops];
+  const found = [...overlays.values()];
+  for (const { name, path } of scan.loopDevices) {
+    if (isHeld(path)) found.push({ pid: 0, command: `/dev/${name}`, how: 'loop device', path });
+  }
+  return found;
 }
 
 export function holdersOfMounts(scan: Scan, mounts: readonly MountEntry[]): UnnamedHolder[] {
@@ -180,7 +176,7 @@ export function holdersOfDevice(
   found.push(...stackedOn(scan, isHeld));
   if (found.length > 0) return found;
 
-  // A file with a disk's number has been judged by that. One on btrfs has an anonymous number.
+  // Files with a disk's number were matched above. One on btrfs has major 0, so may be on any disk.
   const isUnexplained = (stray: Reference): boolean =>
     stray.mountId !== undefined &&
     (stray.device ?? 0) < deviceOf({ major: 1, minor: 0 }) &&

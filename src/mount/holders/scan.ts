@@ -24,7 +24,7 @@ export interface Reference {
   path: string;
   /** Known for an open file and a directory. */
   mountId?: number;
-  /** Its filesystem's or, for an open device, the device itself. */
+  /** The number of its filesystem or, for an open device, of that device. */
   device?: number;
 }
 
@@ -86,7 +86,7 @@ function viewsOf({ views, here, home }: Survey): Map<string, View> {
     const view = merged.get(namespace) ?? { pid, entries: new Map<number, MountEntry>() };
     merged.set(namespace, view);
     for (const entry of unpackEntries(table)) {
-      // A table's paths start from its process's root, and those of links from the namespace's.
+      // mountinfo's paths start at the process's root, but /proc's links at the namespace's.
       entry.target = join(root, entry.target.slice(1));
       view.entries.set(entry.id, entry);
     }
@@ -109,10 +109,7 @@ function arrange(survey: Survey, loopDevices: Scan['loopDevices'] | null): Scan 
     referencesByMount: new Map(),
     strays: [],
     openDevices: [],
-    loopDevices: (loopDevices ?? []).map(({ name, path }) => ({
-      name,
-      path: withoutDeleted(path),
-    })),
+    loopDevices: (loopDevices ?? []).map((loop) => ({ ...loop, path: withoutDeleted(loop.path) })),
     hasReadAll,
     seesAllPids,
     complete: hasReadAll && seesAllPids && !survey.isInitClosed && loopDevices !== null,
@@ -130,13 +127,13 @@ function arrange(survey: Survey, loopDevices: Scan['loopDevices'] | null): Scan 
       if (mountId) reference.mountId = mountId;
       if (device) reference.device = device;
       if (how === 'open device') scan.openDevices.push(reference);
-      else file(scan, reference, table);
+      else addReference(scan, reference, table);
     }
   }
   return scan;
 }
 
-function file(scan: Scan, reference: Reference, table: MountTable | undefined): void {
+function addReference(scan: Scan, reference: Reference, table: MountTable | undefined): void {
   if (reference.mountId !== undefined) {
     (scan.referencesByMount.get(reference.mountId) ?? scan.strays).push(reference);
     return;
@@ -163,30 +160,23 @@ function shared(scan: (namespace: MountNamespace) => Promise<Scan>) {
   };
 
   /** Past the deadline it gives a scan that is empty and incomplete. */
-  return (namespace: MountNamespace, options: WaitOptions = {}): Promise<Scan> =>
-    new Promise((resolve, reject) => {
-      const { signal, timeoutMs = 2 * SCAN_TIMEOUT_MS } = options;
-      signal?.throwIfAborted();
-      if (timeoutMs <= 0) {
-        resolve(nothingSeen());
-        return;
-      }
-      const stopWaiting = (): void => {
-        clearTimeout(timer);
-        signal?.removeEventListener('abort', onAbort);
-      };
-      const onAbort = (): void => {
-        stopWaiting();
-        reject(signal?.reason as Error);
-      };
+  return async (namespace: MountNamespace, options: WaitOptions = {}): Promise<Scan> => {
+    const { signal, timeoutMs = 2 * SCAN_TIMEOUT_MS } = options;
+    signal?.throwIfAborted();
+    if (timeoutMs <= 0) return nothingSeen();
+    let timer: NodeJS.Timeout | undefined;
+    let onAbort: () => void;
+    return new Promise<Scan>((resolve, reject) => {
       // This timer is what keeps the process up, so a scan that nobody waits for doesn't.
-      const timer = setTimeout(() => {
-        stopWaiting();
-        resolve(nothingSeen());
-      }, timeoutMs);
+      timer = setTimeout(() => resolve(nothingSeen()), timeoutMs);
+      onAbort = () => reject(signal?.reason as Error);
       signal?.addEventListener('abort', onAbort);
-      nextScan(namespace).finally(stopWaiting).then(resolve, reject);
+      nextScan(namespace).then(resolve, reject);
+    }).finally(() => {
+      clearTimeout(timer);
+      signal?.removeEventListener('abort', onAbort);
     });
+  };
 }
 
 // The survey stops by itself and gives what it has. The timeout is for one that can't.

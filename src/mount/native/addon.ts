@@ -26,7 +26,7 @@ export interface PackedTable {
 export type Isolation = boolean | readonly string[];
 export type BatchOutcome = unknown[] | Failure;
 
-interface Addon {
+export interface Addon {
   createPool(mountNamespace: string | null, maxThreads: number): ThreadPool | Failure;
   closePool(pool: ThreadPool): void;
   poolLoad(pool: ThreadPool): { threads: number; stuck: number };
@@ -44,13 +44,15 @@ interface Addon {
   runSync(pool: ThreadPool, calls: readonly unknown[]): BatchOutcome;
   isMountPointSync(path: string): boolean | Failure;
   parseMountInfo(text: string | Uint8Array): PackedTable | Failure;
-  closeHandle(handle: Handle): void;
-  descriptorOf(handle: Handle): number;
+  /** Calls in flight keep the descriptor until they end. Closing twice is harmless. */
+  closeHandle: (handle: Handle) => void;
+  /** The number, for passing to a child process. The handle must stay open meanwhile. */
+  descriptorOf: (handle: Handle) => number;
   createProgress(): WalkProgress;
   entriesVisited(progress: WalkProgress): number;
   cancel(progress: WalkProgress): void;
   /** Whether MOUNTWARDEN_WITHOUT forces the fallback for a kernel feature. */
-  isWithheld(feature: string): boolean;
+  isWithheld: (feature: string) => boolean;
 }
 
 function load(): Addon {

@@ -31,8 +31,8 @@ export interface RunOptions extends WaitOptions {
   keepAlive?: boolean | undefined;
 }
 
-// By ticket. Not a Map: V8 links each outgrown table to the next, entries included, so one that has
-// reached the old generation would drag every later call there.
+// Indexed by ticket. Not a Map: when one grows, V8 links its old table to the new, so once one table
+// is in the old generation, every later call's objects stay alive until a full collection.
 const settlers: (((outcome: BatchOutcome) => void) | undefined)[] = [];
 const freeTickets: number[] = [];
 let awaited = 0;

@@ -10,7 +10,7 @@ function endTurn(): void {
 }
 
 /**
- * Node delivers for as long as there are outcomes, and each outcome leads to the next call. Without
+ * Node keeps calling us while there are results, and each result leads to the next call. Without
  * a limit, a burst of work would keep timers and sockets waiting until it ended.
  */
 export function inTurn<Outcomes>(settle: (outcomes: Outcomes) => void, outcomes: Outcomes): void {
@@ -33,8 +33,8 @@ function keepTurning(): void {
 }
 
 /**
- * Waking a sleeping event loop costs more than most calls do, so for a lone call it keeps turning
- * for a moment, and serves whatever else comes. With several in flight, the threads need the cores.
+ * Waking a sleeping event loop costs more than most calls do, so for a lone call the loop spins for
+ * a moment, still serving other events. With several in flight, the threads need the cores.
  */
 export function noteCallStart(): void {
   if (++callsInFlight > 1) return;

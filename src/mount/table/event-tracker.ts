@@ -1,3 +1,4 @@
+import type { Pollable } from '../listen.js';
 import { addon, type Handle, type PackedTable, type ThreadPool } from '../native/addon.js';
 import { dispatch, dispatchSync } from '../native/dispatch.js';
 import { step, type Results } from '../native/step.js';
@@ -14,7 +15,7 @@ const START = [step<Handle>('openMountEvents'), step<PackedTable>('statMounts', 
  * not depend on the table's size. Neither call waits for a filesystem, so both are synchronous.
  */
 export class EventTracker implements Tracker {
-  readonly news: { handle: Handle; priority: boolean };
+  readonly changeSource: Pollable;
   readonly renames: RenameWatch;
   readonly #pool: ThreadPool;
   readonly #publish: Publish;
@@ -36,7 +37,7 @@ export class EventTracker implements Tracker {
   private constructor(pool: ThreadPool, publish: Publish, [handle, table]: Results<typeof START>) {
     this.#pool = pool;
     this.#publish = publish;
-    this.news = { handle, priority: false };
+    this.changeSource = { handle, priority: false };
     this.renames = new RenameWatch(pool);
     this.#replaceAll(unpackByUniqueId(table));
   }
@@ -50,7 +51,7 @@ export class EventTracker implements Tracker {
     // Reading events uses them up, so from here a failure loses some.
     this.#hasLostEvents = true;
     const [changed] = dispatchSync(this.#pool, [
-      step<number[] | null>('readMountEvents', this.news.handle),
+      step<number[] | null>('readMountEvents', this.changeSource.handle),
     ]);
     if (changed === null || hasLostEvents) this.reload();
     else if (changed.length > 0) this.#update([...new Set(changed)]);
@@ -80,7 +81,7 @@ export class EventTracker implements Tracker {
   }
 
   close(): void {
-    addon.closeHandle(this.news.handle);
+    addon.closeHandle(this.changeSource.handle);
     this.renames.close();
   }
 
@@ -100,10 +101,10 @@ export class EventTracker implements Tracker {
    * Mounts that these changes may have affected with no event of their own. A move takes submounts
    * along, and a propagated mount comes and goes beneath another, whose parent then changes.
    */
-  #bystandersOf(uniqueIds: number[], described: Map<number, MountEntry>): number[] {
+  #alsoAffectedBy(uniqueIds: number[], described: Map<number, MountEntry>): number[] {
     const trees = new Set<string>();
     const stacks = new Set<string>();
-    // Of a stack, only a mount that was on one of these can have another parent now.
+    // In a stack, only a mount whose parent was one of these can have a new parent.
     const formerParents = new Set<number>();
     for (const uniqueId of uniqueIds) {
       const [from, to] = [this.#byUniqueId.get(uniqueId), described.get(uniqueId)];
@@ -117,26 +118,26 @@ export class EventTracker implements Tracker {
         formerParents.add(to.parentId);
       }
     }
-    const bystanders = new Set(
+    const affected = new Set(
       [...stacks]
         .flatMap((path) => this.#table.at(path).filter((each) => formerParents.has(each.parentId)))
         .concat([...trees].flatMap((path) => this.#table.under(path)))
         .flatMap((entry) => this.#uniqueIds.get(entry) ?? []),
     );
-    for (const uniqueId of uniqueIds) bystanders.delete(uniqueId);
-    return [...bystanders];
+    for (const uniqueId of uniqueIds) affected.delete(uniqueId);
+    return [...affected];
   }
 
   #update(uniqueIds: number[]): void {
     const described = this.#describe(uniqueIds);
-    const bystanders = this.#bystandersOf(uniqueIds, described);
-    if (bystanders.length > 0) {
-      for (const [uniqueId, entry] of this.#describe(bystanders)) described.set(uniqueId, entry);
+    const affected = this.#alsoAffectedBy(uniqueIds, described);
+    if (affected.length > 0) {
+      for (const [uniqueId, entry] of this.#describe(affected)) described.set(uniqueId, entry);
     }
     const events: MountEvent[] = [];
     const stayed = new Set<MountEntry>();
     // Removals go first, since a new mount may have the id or the device of an old one.
-    for (const uniqueId of uniqueIds.concat(bystanders)) {
+    for (const uniqueId of uniqueIds.concat(affected)) {
       const known = this.#byUniqueId.get(uniqueId);
       const now = described.get(uniqueId);
       if (!known) continue;

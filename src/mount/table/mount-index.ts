@@ -24,7 +24,7 @@ const BURST_MS = 20;
 const UNSUPPORTED = ['ENOSYS', 'EINVAL', 'EPERM', 'EACCES', 'ENOTSUP'] as const;
 const EVENTS_RETRY_MS = 1000;
 
-/** The mounts of one namespace. It proposes; the kernel confirms each destructive step. */
+/** The mounts of one namespace. It may be stale, so the kernel confirms each destructive step. */
 export class MountIndex {
   /** Mounts of disks that were seen to leave, by id. One that is still in use keeps its id. */
   readonly departed = new Map<number, MountEntry>();
@@ -46,7 +46,7 @@ export class MountIndex {
     return this.#tracker.current();
   }
 
-  /** Free, and stale. Good only for what can't have changed, such as a mount that we have pinned. */
+  /** Costs nothing, but is stale. Only for what can't have changed, such as a mount we hold open. */
   get lastSeen(): MountTable | undefined {
     return this.#started?.lastSeen;
   }
@@ -76,8 +76,8 @@ export class MountIndex {
   }
 
   /**
-   * The table, exact even after renames in all that concerns the filesystem of `path`, a resolved
-   * path on the mount `mountId`.
+   * The table, with the effect of every rename on the filesystem of `path`, which is a resolved
+   * path on the mount `mountId`. Renames move mounts, but raise no mount event.
    */
   async exactAround(path: string, mountId: number): Promise<MountTable> {
     const tracker = this.#tracker;
@@ -98,7 +98,7 @@ export class MountIndex {
     this.#tracker.currentSync();
     this.#subscribers.add(subscriber);
     this.#stopListening ??= listenTo(
-      this.#tracker.news,
+      this.#tracker.changeSource,
       () => this.#catchUp(),
       (error) => this.#subscribers.forEach((each) => each.onError(error)),
     );
@@ -113,7 +113,7 @@ export class MountIndex {
     return this.#tracker instanceof EventTracker;
   }
 
-  /** Why it doesn't follow events, where that is a shortage and not the kernel's age. */
+  /** The passing failure, such as EMFILE, that keeps it from following events, if there is one. */
   get shortage(): unknown {
     return this.#refusal?.cause;
   }
@@ -139,7 +139,7 @@ export class MountIndex {
 
   get #tracker(): Tracker {
     const reading = this.#started;
-    // A subscriber's events continue from one tracker's table, so that one stays meanwhile.
+    // Changing trackers could lose events, so it waits until there is no subscriber.
     const mayRetry =
       this.#refusal && this.#subscribers.size === 0 && performance.now() >= this.#refusal.retryAt;
     if (reading && !mayRetry) return reading;
@@ -164,7 +164,7 @@ export class MountIndex {
   };
 
   async #watchRenames(tracker: EventTracker, path: string, host: MountEntry): Promise<boolean> {
-    // Placing the mark calls statfs.
+    // fanotify_mark calls statfs, which a server may never answer.
     if (hasServer(host)) return false;
     try {
       const steps = [open(path), expectMount(host.id), tracker.renames.watchStep()];

@@ -1,3 +1,4 @@
+import { SetMap } from '../../base/set-map.js';
 import type { DeviceNumber } from '../block-steps.js';
 import { ByPath } from './by-path.js';
 import { deviceOf, type MountEntry } from './entry.js';
@@ -9,7 +10,7 @@ export class MountTable {
   readonly #byTarget: ByPath;
   readonly #byId = new Map<number, MountEntry>();
   // Most tables are never asked by filesystem, so these are made at the first such question.
-  #byDevice: Map<number, Set<MountEntry>> | undefined;
+  #byDevice: SetMap<MountEntry, number> | undefined;
   #binds: ByPath | undefined;
 
   constructor(entries: Iterable<MountEntry> = []) {
@@ -30,13 +31,18 @@ export class MountTable {
     return entry.parentId === entry.id ? undefined : this.#byId.get(entry.parentId);
   }
 
+  /** Whether `entry` is one of the mounts with these ids, or is on or inside one. */
+  descendsFrom(entry: MountEntry | undefined, ids: ReadonlySet<number>): boolean {
+    return !!entry && (ids.has(entry.id) || this.descendsFrom(this.parentOf(entry), ids));
+  }
+
   /** Every mount of one filesystem. */
   ofDevice(device: DeviceNumber): MountEntry[] {
-    return [...(this.#devices().get(deviceOf(device)) ?? [])];
+    return [...this.#devices().get(deviceOf(device))];
   }
 
   hasDevice(device: DeviceNumber): boolean {
-    return this.#devices().has(deviceOf(device));
+    return this.#devices().get(deviceOf(device)).size > 0;
   }
 
   /** The mounts of a directory, given by its path within its filesystem, and of all below it. */
@@ -62,7 +68,7 @@ export class MountTable {
     this.#byTarget.add(entry);
     this.#byId.set(entry.id, entry);
     if (isBind(entry)) this.#binds?.add(entry);
-    if (this.#byDevice) addByDevice(this.#byDevice, entry);
+    this.#byDevice?.add(deviceOf(entry), entry);
   }
 
   remove(entry: MountEntry): void {
@@ -70,22 +76,13 @@ export class MountTable {
     // The kernel may have given its id to a newer mount already.
     if (this.#byId.get(entry.id) === entry) this.#byId.delete(entry.id);
     if (isBind(entry)) this.#binds?.remove(entry);
-    const siblings = this.#byDevice?.get(deviceOf(entry));
-    siblings?.delete(entry);
-    if (siblings?.size === 0) this.#byDevice?.delete(deviceOf(entry));
+    this.#byDevice?.delete(deviceOf(entry), entry);
   }
 
-  #devices(): Map<number, Set<MountEntry>> {
+  #devices(): SetMap<MountEntry, number> {
     if (this.#byDevice) return this.#byDevice;
-    this.#byDevice = new Map();
-    for (const entry of this.#byId.values()) addByDevice(this.#byDevice, entry);
+    this.#byDevice = new SetMap();
+    for (const entry of this.#byId.values()) this.#byDevice.add(deviceOf(entry), entry);
     return this.#byDevice;
   }
-}
-
-function addByDevice(byDevice: Map<number, Set<MountEntry>>, entry: MountEntry): void {
-  byDevice.set(
-    deviceOf(entry),
-    (byDevice.get(deviceOf(entry)) ?? new Set<MountEntry>()).add(entry),
-  );
 }

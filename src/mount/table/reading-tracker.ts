@@ -1,3 +1,4 @@
+import type { Pollable } from '../listen.js';
 import { addon, type Handle, type ThreadPool } from '../native/addon.js';
 import { dispatchSync } from '../native/dispatch.js';
 import { step } from '../native/step.js';
@@ -9,15 +10,15 @@ import type { Publish, Tracker } from './tracker.js';
 function missingFrom(other: MountTable, table: MountTable, type: MountEvent['type']): MountEvent[] {
   // Ids are reused, so one alone doesn't make two entries the same mount.
   const isMissing = (entry: MountEntry): boolean => {
-    const twin = other.byId(entry.id);
-    return twin?.target !== entry.target || deviceOf(twin) !== deviceOf(entry);
+    const sameId = other.byId(entry.id);
+    return sameId?.target !== entry.target || deviceOf(sameId) !== deviceOf(entry);
   };
   return table.entries.filter(isMissing).map((entry) => ({ type, entry }));
 }
 
 /** Follows the table by reading mountinfo again. Callers that come together share one read. */
 export class ReadingTracker implements Tracker {
-  readonly news: { handle: Handle; priority: boolean };
+  readonly changeSource: Pollable;
   readonly #pool: ThreadPool;
   readonly #publish: Publish;
   /** Polling clears the signal, so this can't be the handle that the listener waits on. */
@@ -35,7 +36,7 @@ export class ReadingTracker implements Tracker {
     this.#pool = pool;
     this.#publish = publish;
     this.#changes = changes;
-    this.news = { handle, priority: true };
+    this.changeSource = { handle, priority: true };
   }
 
   get lastSeen(): MountTable | undefined {
@@ -58,7 +59,7 @@ export class ReadingTracker implements Tracker {
     if (!this.#reading) {
       return (this.#reading = this.#read().finally(() => (this.#reading = undefined)));
     }
-    // A read in progress may have passed what the caller needs to see.
+    // A read in progress may have begun before the change that the caller needs to see.
     const next = (): Promise<MountTable> => {
       this.#queued = undefined;
       return this.#reading ?? this.reload();
@@ -71,8 +72,8 @@ export class ReadingTracker implements Tracker {
   }
 
   close(): void {
-    const close = (): void => [this.#changes, this.news.handle].forEach(addon.closeHandle);
-    // A queued read has yet to poll.
+    const close = (): void => [this.#changes, this.changeSource.handle].forEach(addon.closeHandle);
+    // A queued read still needs the handles.
     if (this.#queued) void this.#queued.then(close, close);
     else close();
   }

@@ -1,4 +1,4 @@
-import type { Handle } from '../native/addon.js';
+import type { Pollable } from '../listen.js';
 import type { MountEntry, MountEvent } from './entry.js';
 import type { MountTable } from './mount-table.js';
 
@@ -6,8 +6,8 @@ export type Publish = (events: MountEvent[]) => void;
 
 /** A way of keeping a MountTable in step with the kernel. */
 export interface Tracker {
-  /** A descriptor that has news when `current` has work to do. */
-  readonly news: { handle: Handle; priority: boolean };
+  /** A descriptor that signals when `current` has work to do. */
+  readonly changeSource: Pollable;
   /** The table as it was at the last look, if there has been one. */
   readonly lastSeen: MountTable | undefined;
   /** The table, with every attach and detach from before the call. */

@@ -6,8 +6,8 @@ import type { MountNamespace, RunOptions } from '../namespace.js';
 import { join, split } from '../../base/paths.js';
 import { Place } from '../place.js';
 import * as steps from '../steps.js';
-import type { MountEntry } from '../table/entry.js';
-import { clearMounts, type Hindrance } from './clear.js';
+import { clearMounts } from './clear.js';
+import type { Obstacle } from './execute.js';
 import { lastMountOfDisk } from './plan.js';
 
 export interface UnmountFlags {
@@ -22,12 +22,8 @@ export interface UnmountFlags {
 function locateEntry(namespace: MountNamespace, path: string, syscall: string) {
   const { parent, name } = split(path);
   if (name === '' || name === '.' || name === '..') {
-    throw mountError(
-      'EINVAL',
-      syscall,
-      path,
-      'the path must end in a name, not in "/", "." or ".."',
-    );
+    const detail = 'the path must end in a name, not in "/", "." or ".."';
+    throw mountError('EINVAL', syscall, path, detail);
   }
   return { parent: Place.at(namespace, parent), name, isolation: [parent, join(parent, name)] };
 }
@@ -35,21 +31,21 @@ function locateEntry(namespace: MountNamespace, path: string, syscall: string) {
 const notFollowed = (path: string): MountError =>
   mountError('ELOOP', 'umount2', path, 'it is a symbolic link, which is never followed here');
 
-function toError(hindrance: Hindrance): MountError {
-  const { target } = hindrance.mount;
-  switch (hindrance.kind) {
+function toError(obstacle: Obstacle): MountError {
+  const { target } = obstacle.mount;
+  switch (obstacle.kind) {
     case 'failed':
-      return hindrance.error;
+      return obstacle.error;
     case 'busy':
       return mountError('EBUSY', 'umount2', target, 'findHolders tells who is using it');
     case 'hidden':
       return mountError('EBUSY', 'umount2', target, 'another mount hides it');
     case 'would-propagate': {
-      const others = hindrance.wouldTake.map((mount) => mount.target).join(', ');
+      const others = obstacle.wouldTake.map((mount) => mount.target).join(', ');
       return mountError('EXDEV', 'umount2', target, `it would also unmount ${others}`);
     }
     default:
-      return mountError('EBUSY', 'umount2', target, `it is ${hindrance.kind}`);
+      return mountError('EBUSY', 'umount2', target, `it is ${obstacle.kind}`);
   }
 }
 
@@ -64,18 +60,18 @@ async function unmountAll(
   const { index } = namespace;
   await index.exactAround(parentPath, mountId);
   const anchor = Place.at(namespace, parentPath);
-  const [hindrance] = await clearMounts(
+  const [obstacle] = await clearMounts(
     { anchor, select: (table) => index.under(table, join(parentPath, name)) },
     {
       flags,
       signal: options.signal,
       // What lies below a mount that doesn't answer can go in no other way.
-      shouldDetach: async (trouble, _mount, going: MountEntry[]) =>
+      shouldDetach: async (trouble, _mount, going) =>
         (flags & MNT.DETACH) !== 0 ||
         (trouble !== 'busy' && !lastMountOfDisk(await index.current(), going)),
     },
   );
-  if (hindrance) throw toError(hindrance);
+  if (obstacle) throw toError(obstacle);
 }
 
 export async function unmount(
@@ -103,7 +99,7 @@ export async function cleanupMountPoint(
   const { parent, name, isolation } = locateEntry(namespace, path, 'umount2');
   const remove = steps.tolerating(steps.removeEmpty(name), 'ENOENT');
   try {
-    // One trip does for a mount with nothing on it or in it.
+    // One batch is enough for a mount that has no other on it or in it.
     const [result, isRemoved] = await parent.run(
       [
         steps.tolerating(unmountStep(name, 0), 'EBUSY'),

@@ -14,13 +14,10 @@ export interface Clearance {
   isSpared?: ((mount: MountEntry) => boolean) | undefined;
 }
 
-/** `hidden`: no path leads to the mount, because one that is not ours to remove covers it. */
-export type Hindrance = Obstacle | { kind: 'hidden'; mount: MountEntry };
-
 export function planClearance(clearance: Clearance, table: MountTable): UnmountPlan[] {
   const mounts = clearance.select(table);
   const parentIds = new Set(mounts.map(({ parentId }) => parentId));
-  // Joining or leaving a peer group raises no event.
+  // Joining or leaving a peer group raises no event, so read the possible peers again.
   const sharedParents = mounts.filter((mount) => parentIds.has(mount.id) && peerGroupOf(mount));
   const onePerDevice = new Map(sharedParents.map((mount) => [deviceOf(mount), mount]));
   const possiblePeers = [...onePerDevice.values()].flatMap((mount) => table.ofDevice(mount));
@@ -41,7 +38,7 @@ export async function clearMounts(
   clearance: Clearance,
   policy: UnmountPolicy,
   surveyed?: MountTable,
-): Promise<Hindrance[]> {
+): Promise<Obstacle[]> {
   const { index } = clearance.anchor.namespace;
   let isStalled = false;
   let table = surveyed ?? (await index.current());

@@ -11,9 +11,9 @@ import { layersOf, mountsOf, type UnmountPlan } from './plan.js';
 
 export type Trouble = 'busy' | 'dead' | 'unresponsive';
 
-/** Why a mount is still there. */
+/** Why a mount is still there. `hidden`: it is covered by a mount that is not ours to remove. */
 export type Obstacle = { mount: MountEntry } & (
-  | { kind: Trouble }
+  | { kind: Trouble | 'hidden' }
   | { kind: 'would-propagate'; wouldTake: MountEntry[] }
   | { kind: 'failed'; error: MountError }
 );
@@ -46,15 +46,13 @@ const SERVER_TIMEOUT_MS = 2000;
 class Execution {
   removed = 0;
   readonly obstacles: Obstacle[] = [];
-  readonly #anchor: Place;
-  readonly #policy: UnmountPolicy;
 
-  constructor(anchor: Place, policy: UnmountPolicy) {
-    this.#anchor = anchor;
-    this.#policy = policy;
-  }
+  constructor(
+    private readonly anchor: Place,
+    private readonly policy: UnmountPolicy,
+  ) {}
 
-  /** One mount's trouble doesn't keep its siblings. */
+  /** A mount that won't go doesn't stop its siblings from going. */
   async clearAll(plans: readonly UnmountPlan[]): Promise<boolean> {
     let isClear = true;
     for (const plan of plans) isClear = (await this.#clearStack(plan)) && isClear;
@@ -67,11 +65,11 @@ class Execution {
   }
 
   async #attempt(plan: UnmountPlan): Promise<boolean> {
-    this.#policy.signal?.throwIfAborted();
+    this.policy.signal?.throwIfAborted();
     try {
       return await this.#clear(plan);
     } catch (error) {
-      // The path no longer leads to that mount, or never did. The next survey will tell which.
+      // The path no longer leads to that mount, or never did. The next look at the table tells.
       if (hasCode(error, 'ENOENT', 'ENOTDIR', 'ELOOP', 'EXDEV')) return false;
       if (hasCode(error, 'ETIMEDOUT'))
         return this.#blocked({ kind: 'unresponsive', mount: plan.mount });
@@ -83,47 +81,47 @@ class Execution {
   async #clear(plan: UnmountPlan): Promise<boolean> {
     const { mount, wouldTake } = plan;
     if (wouldTake.length > 0) return this.#blocked({ kind: 'would-propagate', mount, wouldTake });
-    if (plan.mayHang) this.#policy.beforeSlowCall?.();
+    if (plan.mayHang) this.policy.beforeSlowCall?.();
 
     if (plan.needsProbe) {
       const health = await probeHealth(this.#placeOf(plan), mount.id, {
-        signal: this.#policy.signal,
+        signal: this.policy.signal,
         device: deviceOf(mount),
       });
       if (health === 'unresponsive' || (health === 'dead' && plan.inside.length > 0)) {
         return this.#detach(plan, health, mountsOf({ ...plan, top: undefined }));
       }
     }
-    if (plan.mustSever) await this.#sever(plan);
+    if (plan.mustMakePrivate) await this.#makePrivate(plan);
     if (!(await this.clearAll(plan.inside))) return false;
-    const isGone = await this.#unmount(plan, this.#policy.flags ?? 0).catch(ignoring('EBUSY'));
+    const isGone = await this.#unmount(plan, this.policy.flags ?? 0).catch(ignoring('EBUSY'));
     return isGone ?? this.#detach(plan, 'busy', [mount]);
   }
 
   async #detach(plan: UnmountPlan, trouble: Trouble, going: MountEntry[]): Promise<boolean> {
     const { mount } = plan;
-    if (!(await this.#policy.shouldDetach(trouble, mount, going))) {
+    if (!(await this.policy.shouldDetach(trouble, mount, going))) {
       return this.#blocked({ kind: trouble, mount });
     }
     // A detach takes along whatever is below the mount, including what the plan has not seen.
-    const { index } = this.#anchor.namespace;
+    const { index } = this.anchor.namespace;
     const table = await index.reload();
     const planned = new Set(going.map(({ id }) => id));
     const present = table.under(mount.target).filter(({ parentId }) => planned.has(parentId));
     if (present.some(({ id }) => !planned.has(id))) return false;
-    if (present.length > 0 && going.some(peerGroupOf)) await this.#sever(plan);
-    const isGone = await this.#unmount(plan, MNT.DETACH | (this.#policy.flags ?? 0));
-    if (isGone) this.#policy.onDetached?.(trouble, mount);
+    if (present.length > 0 && going.some(peerGroupOf)) await this.#makePrivate(plan);
+    const isGone = await this.#unmount(plan, MNT.DETACH | (this.policy.flags ?? 0));
+    if (isGone) this.policy.onDetached?.(trouble, mount);
     return isGone;
   }
 
-  async #sever(plan: UnmountPlan): Promise<void> {
+  async #makePrivate(plan: UnmountPlan): Promise<void> {
     const root = this.#placeOf(plan).mounted(plan.mount.id);
     await root.run([mountStep({ flags: MS.PRIVATE | MS.REC })], this.#optionsFor(plan));
   }
 
   async #unmount(plan: UnmountPlan, flags: number): Promise<boolean> {
-    const { index } = this.#anchor.namespace;
+    const { index } = this.anchor.namespace;
     const { mount } = plan;
     try {
       const result = await unmountOne(this.#placeOf(plan), mount.id, flags, this.#optionsFor(plan));
@@ -137,12 +135,12 @@ class Execution {
   }
 
   #placeOf({ mount, mayHang }: UnmountPlan): Place {
-    const place = placeOfMount(this.#anchor, mount);
+    const place = placeOfMount(this.anchor, mount);
     return mayHang ? place.isolated() : place;
   }
 
   #optionsFor({ mayHang }: UnmountPlan): RunOptions | undefined {
-    return mayHang ? { timeoutMs: SERVER_TIMEOUT_MS, signal: this.#policy.signal } : undefined;
+    return mayHang ? { timeoutMs: SERVER_TIMEOUT_MS, signal: this.policy.signal } : undefined;
   }
 
   #blocked(obstacle: Obstacle): false {

@@ -1,3 +1,20 @@
+/**
+ * Plans unmounts that stay inside the pod. The kernel repeats an unmount in every peer of the
+ * mount's parent. Here /pod/vol is a recursive bind of /srv, and two mounts are stacked on `sub`:
+ *
+ *   20 1 8:1 / / rw - ext4 /dev/sda1 rw
+ *   30 20 0:40 / /srv rw shared:5 - tmpfs srv rw
+ *   31 30 0:41 / /srv/sub rw shared:6 - tmpfs lower rw
+ *   32 31 0:42 / /srv/sub rw shared:7 - tmpfs upper rw
+ *   40 20 0:40 / /pod/vol rw shared:5 - tmpfs srv rw
+ *   41 40 0:41 / /pod/vol/sub rw shared:6 - tmpfs lower rw
+ *   42 41 0:42 / /pod/vol/sub rw shared:7 - tmpfs upper rw
+ *
+ * Unmounting 42 would take 32 along, and 41 would take 31. So the plan for /pod/vol makes 40
+ * private, recursively, and then unmounts 42, 41 and 40. A mount stacked on 40 itself would hide 40
+ * from that call, so its plan would name its copy on /srv in `wouldTake`, and it would stay.
+ */
+import { groupBy } from '../../base/collections.js';
 import { below, isWithin, join } from '../../base/paths.js';
 import {
   deviceOf,
@@ -19,9 +36,9 @@ export interface UnmountPlan {
   needsProbe: boolean;
   /** Reaching or unmounting it may ask a server. */
   mayHang: boolean;
-  /** It must leave its peer group first, or unmounts inside it would travel to its peers. */
-  mustSever: boolean;
-  /** Mounts elsewhere that would go with it, where severing can't prevent that. */
+  /** It must be made private first, or unmounts inside it would propagate to its peers. */
+  mustMakePrivate: boolean;
+  /** Mounts elsewhere that would go with it, where making it private can't prevent that. */
   wouldTake: MountEntry[];
 }
 
@@ -33,11 +50,11 @@ export interface PlanInput {
   isOwn?: ((mount: MountEntry) => boolean) | undefined;
 }
 
-/** What holds for a mount because of those that it is inside. */
+/** What a mount inherits from the mounts that it is inside. */
 interface Above {
   outermost: MountEntry;
   mayHang: boolean;
-  isSevered: boolean;
+  isMadePrivate: boolean;
 }
 
 /** The directory that a mount is attached to. Propagated copies of a mount have the same one. */
@@ -63,30 +80,25 @@ function peersOf(table: MountTable, mount: MountEntry): MountEntry[] {
 
 /** Orders the removal of mounts. Pure. */
 export function planUnmounts({ table, mounts, isOwn }: PlanInput): UnmountPlan[] {
-  const doomed = new Set(mounts.map(({ id }) => id));
-  const childrenOf = new Map<number, MountEntry[]>();
+  const goingIds = new Set(mounts.map(({ id }) => id));
   // A mount on /a hides its sibling on /a/b, so the shorter path goes first.
   const ordered = mounts.toSorted((a, b) => a.target.length - b.target.length);
   const isOutermost = (mount: MountEntry): boolean =>
-    mount.parentId === mount.id || !doomed.has(mount.parentId);
-  for (const mount of ordered.filter((each) => !isOutermost(each))) {
-    const siblings = childrenOf.get(mount.parentId);
-    if (siblings) siblings.push(mount);
-    else childrenOf.set(mount.parentId, [mount]);
-  }
+    mount.parentId === mount.id || !goingIds.has(mount.parentId);
+  const childrenOf = groupBy(ordered, (mount) => (isOutermost(mount) ? undefined : mount.parentId));
 
   // The kernel repeats an unmount at the same directory in each peer of the mount's parent.
   const reachOf = (mount: MountEntry, parent: MountEntry, above: Above): MountEntry[] => {
-    if (above.isSevered || isAttachedWithin(table, mount, above.outermost)) return [];
+    if (above.isMadePrivate || isAttachedWithin(table, mount, above.outermost)) return [];
     const { path } = mountPointOf(table, mount);
     return peersOf(table, parent)
-      .filter((peer) => isWithin(path, peer.root) && !isTwin(peer, parent))
+      .filter((peer) => isWithin(path, peer.root) && !isCopyOf(peer, parent))
       .flatMap((peer) =>
         table.at(join(peer.target, below(peer.root, path))).filter((m) => m.parentId === peer.id),
       )
-      .filter((victim) => !doomed.has(victim.id));
+      .filter((taken) => !goingIds.has(taken.id));
   };
-  const isTwin = (a: MountEntry, b: MountEntry): boolean =>
+  const isCopyOf = (a: MountEntry, b: MountEntry): boolean =>
     isAttachedWithin(table, a, b) && isAttachedWithin(table, b, a);
 
   const topOf = (mount: MountEntry): MountEntry | undefined =>
@@ -96,23 +108,23 @@ export function planUnmounts({ table, mounts, isOwn }: PlanInput): UnmountPlan[]
     const top = topOf(mount);
     const inside = (childrenOf.get(mount.id) ?? []).filter((child) => child !== top);
     const reach = (child: MountEntry): MountEntry[] => reachOf(child, mount, above);
-    // Peers in other namespaces can't be seen, so sever on doubt. But a twin can only be reached
-    // by propagation, and severing would strand it.
-    const mustSever =
+    // Peers in other namespaces can't be seen, so in doubt make it private. Not if it has a hidden
+    // propagated copy, though: no path leads to that, so only propagation can unmount it.
+    const mustMakePrivate =
       inside.length > 0 &&
-      !above.isSevered &&
+      !above.isMadePrivate &&
       peerGroupOf(mount) !== undefined &&
       (inside.some((child) => reach(child).length > 0) ||
-        !(isOwn?.(mount) || peersOf(table, mount).some((peer) => isTwin(peer, mount))));
+        !(isOwn?.(mount) || peersOf(table, mount).some((peer) => isCopyOf(peer, mount))));
     const mayHang = above.mayHang || hasServer(mount);
-    const within = { ...above, mayHang, isSevered: above.isSevered || mustSever };
+    const within = { ...above, mayHang, isMadePrivate: above.isMadePrivate || mustMakePrivate };
     return {
       mount,
       top: undefined,
       inside: inside.map((child) => plan(child, within)),
       needsProbe: hasServer(mount),
       mayHang,
-      mustSever,
+      mustMakePrivate,
       wouldTake,
     };
   };
@@ -122,7 +134,7 @@ export function planUnmounts({ table, mounts, isOwn }: PlanInput): UnmountPlan[]
     const lowest = planLayer(mount, above, []);
     let layer = lowest;
     for (let top = topOf(mount); top; top = topOf(top)) {
-      // No path leads to a covered mount, so it can't be severed before its top has gone.
+      // No path leads to a covered mount, so it can't be made private before its top has gone.
       layer = layer.top = planLayer(top, above, reachOf(top, layer.mount, above));
     }
     return lowest;
@@ -130,7 +142,7 @@ export function planUnmounts({ table, mounts, isOwn }: PlanInput): UnmountPlan[]
 
   return ordered
     .filter(isOutermost)
-    .map((mount) => plan(mount, { outermost: mount, mayHang: false, isSevered: false }));
+    .map((mount) => plan(mount, { outermost: mount, mayHang: false, isMadePrivate: false }));
 }
 
 /** The plan and those stacked on it, topmost first. */
@@ -141,8 +153,8 @@ export function layersOf(plan: UnmountPlan): UnmountPlan[] {
 }
 
 /**
- * The next part of these plans that can go while the spared mounts stay. Planning without those
- * mounts would miss what an unmount on top of one takes from its peers.
+ * The part of these plans that can go now while the spared mounts stay. Those are planned too, and
+ * left out only here, because an unmount on top of one is repeated on top of its peers.
  */
 export function sparing(
   plans: readonly UnmountPlan[],
@@ -151,7 +163,7 @@ export function sparing(
   return plans.flatMap((plan) => {
     const spared = layersOf(plan).find(({ mount }) => isSpared(mount));
     if (!spared) return plan;
-    return spared.top ?? (spared.mustSever ? [] : spared.inside);
+    return spared.top ?? (spared.mustMakePrivate ? [] : spared.inside);
   });
 }
 
