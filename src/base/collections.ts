@@ -27,3 +27,7 @@ export function groupBy<Item, Key>(
   }
   return groups;
 }
+
+export function* batchesOf<Item>(items: readonly Item[], size: number): Generator<Item[], void> {
+  for (let first = 0; first < items.length; first += size) yield items.slice(first, first + size);
+}

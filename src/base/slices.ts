@@ -51,3 +51,7 @@ export function* mapSliced<Item, Result>(
   }
   return results;
 }
+
+/** `mapSliced`, run to its end with turns for the event loop. */
+export const mapInSlices = <Item, Result>(items: Iterable<Item>, change: (item: Item) => Result) =>
+  inSlices(mapSliced(items, change));

@@ -14,7 +14,7 @@ import { openEngine, type EngineSettings } from './open-engine.js';
 import { listenInRoot } from './api/socket.js';
 import { addVolumeMetrics, countEvents, timeOperations } from './metrics/volume-metrics.js';
 
-export interface DaemonSettings extends EngineSettings {
+interface DaemonSettings extends EngineSettings {
   /** An absolute path, in our own mount namespace. */
   manifests: string | undefined;
   metricsAddress: TcpAddress | undefined;
@@ -23,7 +23,7 @@ export interface DaemonSettings extends EngineSettings {
 /** How long a folder that is slow, or never still, can keep the stored objects waiting. */
 const FIRST_READING_MS = 3000;
 
-/** Resolves `started` once the folder's first reading has reached the manager. */
+/** Resolves `started` once the folder's first reading has reached the engine. */
 function followFolder(path: string, engine: Engine, catalog: Catalog) {
   const first = new AbortController();
   const watcher = new FolderWatcher(path, {
@@ -34,9 +34,8 @@ function followFolder(path: string, engine: Engine, catalog: Catalog) {
     onTrouble: (message) => engine.events.emit({ type: 'Warning', reason: 'FailedWatch', message }),
   });
   catalog.onReleased = () => watcher.readSoon();
-  const started = sleep(FIRST_READING_MS, undefined, { signal: first.signal }).catch(
-    () => undefined,
-  );
+  const { signal } = first;
+  const started = sleep(FIRST_READING_MS, undefined, { signal }).catch(() => undefined);
   return { started, close: () => watcher.close() };
 }
 

@@ -3,7 +3,7 @@ import { MAX_THREADS } from '../mount/namespace.js';
 
 const STALLED_MS = 30_000;
 
-/** A stuck volume is that volume's trouble. The daemon is unwell only if nothing else can move. */
+/** One stuck volume does not make the daemon unhealthy. It is so only if no work can start. */
 export function whyStalled({ core: { reconciler, root } }: Engine): string | undefined {
   const { queued, stalledForMs } = reconciler.load();
   if (stalledForMs > STALLED_MS) {

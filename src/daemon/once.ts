@@ -6,10 +6,10 @@ import { listManifestFiles } from '../frontends/pods/manifests/text/manifest-fil
 import type { KubeObject } from '../drivers/kubernetes/objects.js';
 import { Catalog } from './catalog/catalog.js';
 import { findFolderMount } from './folder/folder-mount.js';
-import { labelOf } from './catalog/object-names.js';
+import { objectLabel } from './catalog/object-names.js';
 import type { DaemonStatus } from './api/protocol.js';
 
-export interface Outcome {
+export interface Convergence {
   /** `blocked`: only a change to the objects could take it further. */
   end: 'done' | 'blocked' | 'timeout' | 'stopped';
   status: DaemonStatus;
@@ -25,7 +25,7 @@ async function takeManifests(catalog: Catalog, { path, objects }: Manifests): Pr
   const clashOf = catalog.findClashes();
   const clashes = objects.flatMap((object) => {
     const cause = clashOf(object);
-    return cause ? { file: path, object: labelOf(object), cause } : [];
+    return cause ? { file: path, object: objectLabel(object), cause } : [];
   });
   if (clashes.length > 0) throw new ManifestError(clashes);
 
@@ -41,11 +41,11 @@ export async function convergeOnce(
   engine: Engine,
   manifests: Manifests | undefined,
   wait: WaitOptions,
-): Promise<Outcome> {
+): Promise<Convergence> {
   const catalog = await Catalog.open(engine, manifests?.path);
   await (manifests ? takeManifests(catalog, manifests) : catalog.start());
 
-  let end: Outcome['end'];
+  let end: Convergence['end'];
   try {
     await engine.pods.waitUntilSettled(wait, true);
     end = engine.pods.progress === 'done' ? 'done' : 'blocked';

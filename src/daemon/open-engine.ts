@@ -39,7 +39,7 @@ export async function openEngine(
   const path = absoluteRoot(namespace, root);
   const onIsolated = (why: string): void => {
     const message = explainIsolation(path, why, surroundings);
-    // A private namespace is usually made on purpose. A container or a unit gets one unasked.
+    // A private namespace is usually made on purpose. A container's or a unit's is not.
     if (hostPropagation === 'auto' && surroundings === 'private namespace') {
       logger.warn({ reason: 'IsolatedRoot' }, message);
     } else throw new RootError('InvalidRoot', message);

@@ -3,7 +3,7 @@ import { setFlagsFromString } from 'node:v8';
 
 /**
  * On a machine with much memory, V8 lets the heap grow to four times what is live, and the space
- * for young objects to 32 MiB or more. The second stays as large as it is when this is called.
+ * for young objects to 32 MiB or more. This limits the first, and freezes the second's size.
  */
 export function limitHeapGrowth(): void {
   setFlagsFromString('--heap-growing-percent=25');

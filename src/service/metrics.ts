@@ -6,19 +6,15 @@ import { TextParts } from './long-text.js';
 export type Labels = Record<string, string>;
 export type Sample = readonly [labels: Labels, value: number];
 
-export interface MetricName {
-  name: string;
-  help: string;
-  labelNames?: readonly string[];
-}
-
 export const METRICS_CONTENT_TYPE = 'text/plain; version=0.0.4; charset=utf-8';
 
 /** A scrape waits this long for a measurement, and then gets the last one. */
-const PATIENCE_MS = 2000;
+const MEASURE_WAIT_MS = 2000;
 
-interface Gauge extends MetricName {
-  read(): number | Iterable<Sample>;
+interface Gauge {
+  name: string;
+  help: string;
+  read: () => number | Iterable<Sample>;
 }
 
 const escape = (text: string): string => text.replace(/["\\]/g, '\\$&').replaceAll('\n', '\\n');
@@ -42,16 +38,14 @@ export class Tally {
   }
 }
 
-/** A full node has tens of thousands of samples, which prom-client would keep, and render in one go. */
+/** By hand and in slices: prom-client would keep a full node's samples, and render them in one go. */
 function* renderGauges(gauges: readonly Gauge[]): Sliced<Buffer[]> {
   const text = new TextParts();
-  for (const gauge of gauges) {
-    const { name, help } = gauge;
-    const samples = gauge.read();
+  for (const { name, help, read } of gauges) {
+    const found = read();
+    const samples = typeof found === 'number' ? [[{}, found] as const] : found;
     text.add(`# HELP ${name} ${help}\n# TYPE ${name} gauge\n`);
-    for (const [labels, value] of typeof samples === 'number'
-      ? [[{}, samples] as const]
-      : samples) {
+    for (const [labels, value] of samples) {
       text.add(`${name}${labelText(labels)} ${value}\n`);
       yield;
     }
@@ -66,18 +60,24 @@ export class Metrics {
   readonly #gauges: Gauge[] = [];
   #rendering: Promise<Buffer[]> | undefined;
 
-  counter(name: MetricName): (labels?: Labels, amount?: number) => void {
-    const counter = new Counter({ ...name, registers: [this.#registry] });
-    return (labels = {}, amount = 1) => counter.inc(labels, amount);
+  counter(name: string, help: string, ...labelNames: string[]) {
+    const counter = new Counter({ name, help, labelNames, registers: [this.#registry] });
+    return (labels: Labels = {}, amount = 1) => counter.inc(labels, amount);
   }
 
-  histogram(name: MetricName, buckets: number[]): (labels: Labels, value: number) => void {
-    const histogram = new Histogram({ ...name, buckets, registers: [this.#registry] });
-    return (labels, value) => histogram.observe(labels, value);
+  histogram(name: string, help: string, buckets: number[], labelNames: string[]) {
+    const histogram = new Histogram({
+      name,
+      help,
+      labelNames,
+      buckets,
+      registers: [this.#registry],
+    });
+    return (labels: Labels, value: number) => histogram.observe(labels, value);
   }
 
   /** `read` is called at each scrape. No two of its samples may have the same labels. */
-  gauge({ name, help }: MetricName, read: () => number | Iterable<Sample>): void {
+  gauge(name: string, help: string, read: Gauge['read']): void {
     this.#gauges.push({ name, help, read });
   }
 
@@ -86,7 +86,7 @@ export class Metrics {
     this.#preparations.push(prepare);
   }
 
-  /** Gives the latest result. Never two run at once, so a slow disk costs one thread, not one a scrape. */
+  /** Measures at each scrape, but never twice at once, so a slow disk ties up only one thread. */
   measured<Result>(measure: (last: Result) => Promise<Result>, initial: Result): () => Result {
     let last = initial;
     let running: Promise<unknown> | undefined;
@@ -96,7 +96,7 @@ export class Metrics {
         .catch(() => undefined)
         .finally(() => (running = undefined));
       const done = new AbortController();
-      await Promise.race([running, sleep(PATIENCE_MS, undefined, { signal: done.signal })]);
+      await Promise.race([running, sleep(MEASURE_WAIT_MS, undefined, { signal: done.signal })]);
       done.abort();
     });
     return () => last;
@@ -116,17 +116,13 @@ export class Metrics {
 
 /** prom-client's own defaults sample the event loop every 10 ms, which an idle daemon must not. */
 export function addProcessMetrics(metrics: Metrics): void {
-  metrics.gauge({ name: 'process_resident_memory_bytes', help: 'Resident memory size.' }, () =>
+  metrics.gauge('process_resident_memory_bytes', 'Resident memory size.', () =>
     process.memoryUsage.rss(),
   );
-  metrics.gauge(
-    { name: 'process_start_time_seconds', help: 'When the process started, in Unix time.' },
-    () => Math.round(performance.timeOrigin / 1000),
+  metrics.gauge('process_start_time_seconds', 'When the process started, in Unix time.', () =>
+    Math.round(performance.timeOrigin / 1000),
   );
-  const addCpu = metrics.counter({
-    name: 'process_cpu_seconds_total',
-    help: 'User and system CPU time.',
-  });
+  const addCpu = metrics.counter('process_cpu_seconds_total', 'User and system CPU time.');
   let counted = 0;
   metrics.beforeScrape(() => {
     const { user, system } = process.cpuUsage();

@@ -29,12 +29,12 @@ export function stopSignal(logger: Logger): AbortSignal {
     }, STOP_BOUND_MS);
   };
   process.on('SIGTERM', onSignal).on('SIGINT', onSignal);
-  // Many daemons reopen their log at this one. Node would open its debugger, on TCP and as root.
+  // Log rotation may send this, and by default Node would open its debugger, on TCP and as root.
   process.on('SIGUSR1', () => undefined);
   return controller.signal;
 }
 
-/** Comes last after a stop. Once exit has begun to wait for a call, the bound can't end it. */
+/** Call it last before exit, which would block on a stuck file call where no timer can end it. */
 export async function whenFileCallsEnd(): Promise<void> {
   while (isInFileCall()) await sleep(10);
 }

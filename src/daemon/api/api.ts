@@ -1,26 +1,26 @@
 /** The HTTP API. docs/api.md describes it. */
 import type { IncomingMessage, ServerResponse } from 'node:http';
+import { MAX_DURATION_MS } from '../../base/duration.js';
 import type { Engine } from '../../frontends/pods/engine.js';
 import { containerNamed, type PodStatus } from '../../frontends/pods/status.js';
 import { WaitError } from '../../frontends/pods/waiters.js';
 import { messageOf } from '../../base/errors.js';
 import type { WaitOptions } from '../../mount/namespace.js';
-import { inSlices } from '../../base/slices.js';
+import { inSlices, mapInSlices } from '../../base/slices.js';
 import { sendText, waitWhileConnected } from '../../service/http.js';
 import { encodeJson } from '../../service/long-text.js';
 import { ManifestError } from '../../frontends/pods/manifests/errors.js';
 import { objectKey, refOf, type ObjectRef } from '../../drivers/kubernetes/objects.js';
 import { validateRefs, validatingRefs } from '../../frontends/pods/manifests/validate.js';
 import type { Catalog } from '../catalog/catalog.js';
-import { mapInSlices } from '../each.js';
 import type { EventLog } from './event-log.js';
-import { labelOf } from '../catalog/object-names.js';
+import { objectLabel } from '../catalog/object-names.js';
 import { viewOf } from './object-view.js';
 import { parse } from '../catalog/parse.js';
 import { ApiError, type ChangeReport } from './protocol.js';
 import { withBody } from './request-body.js';
 
-export interface Backend {
+interface Backend {
   engine: Engine;
   catalog: Catalog;
   events: EventLog;
@@ -44,19 +44,13 @@ const WAIT_STATUS = {
   ContainerNotFound: 404,
   ManagerClosed: 503,
 };
-const MAX_TIMER_MS = 2 ** 31 - 1;
 
 const badRequest = (message: string): ApiError => new ApiError(400, 'BadRequest', message);
 const notFound = (ref: ObjectRef): ApiError =>
-  new ApiError(404, 'NotFound', `${labelOf(ref)} is not found`);
+  new ApiError(404, 'NotFound', `${objectLabel(ref)} is not found`);
 
-function oneRef(
-  kind: string | undefined,
-  namespace: string | undefined,
-  name: string | undefined,
-): ObjectRef {
-  return validateRefs({ kind, namespace, name })[0] as ObjectRef;
-}
+const oneRef = ([kind, namespace, name]: Call['parts']): ObjectRef =>
+  validateRefs({ kind, namespace, name })[0] as ObjectRef;
 
 function flag(query: URLSearchParams, name: string, fallback: boolean): boolean {
   const value = query.get(name);
@@ -94,11 +88,8 @@ const deleteMany: Action = ({ request, catalog }) =>
     return { objects: await catalog.delete(await inSlices(validatingRefs(refs))), skipped: [] };
   });
 
-const deleteOne: Action = async ({
-  catalog,
-  parts: [kind, namespace, name],
-}): Promise<ChangeReport> => ({
-  objects: await catalog.delete([oneRef(kind, namespace, name)]),
+const deleteOne: Action = async ({ catalog, parts }): Promise<ChangeReport> => ({
+  objects: await catalog.delete([oneRef(parts)]),
   skipped: [],
 });
 
@@ -109,21 +100,21 @@ const listObjects: Action = async ({ engine, catalog }) => ({
   }),
 });
 
-const getObject: Action = ({ engine, catalog, parts: [kind, namespace, name] }) => {
-  const ref = oneRef(kind, namespace, name);
+const getObject: Action = ({ engine, catalog, parts }) => {
+  const ref = oneRef(parts);
   const object = engine.desired.objects.get(objectKey(ref));
   if (!object) throw notFound(ref);
   return { owner: catalog.ownerOf(ref), object: viewOf(object) };
 };
 
-/** Of two with one name, the one that is wanted. */
+/** While a pod is being replaced, two have its name. This prefers the one in desired state. */
 function podNamed({ engine, catalog }: Backend, ref: ObjectRef): PodStatus | undefined {
   const pods = engine.pods.uidsOf(ref).flatMap((uid) => catalog.statusOf(uid) ?? []);
   return pods.find(({ uid }) => engine.desired.podWithUid(uid)) ?? pods[0];
 }
 
 const getPod: Action = (call) => {
-  const ref = oneRef('Pod', call.parts[0], call.parts[1]);
+  const ref = oneRef(['Pod', ...call.parts]);
   const pod = podNamed(call, ref);
   if (!pod) throw notFound(ref);
   return pod;
@@ -135,10 +126,10 @@ async function waiting(
   waitFor: (ref: ObjectRef, wait: WaitOptions) => Promise<object | undefined>,
 ) {
   const { query, request, response } = call;
-  const ref = oneRef('Pod', call.parts[0], call.parts[1]);
+  const ref = oneRef(['Pod', ...call.parts]);
   const timeout = query.get('timeoutMs');
-  if (timeout !== null && !(/^\d+$/.test(timeout) && Number(timeout) <= MAX_TIMER_MS)) {
-    throw badRequest(`timeoutMs must be a whole number up to ${MAX_TIMER_MS}`);
+  if (timeout !== null && !(/^\d+$/.test(timeout) && Number(timeout) <= MAX_DURATION_MS)) {
+    throw badRequest(`timeoutMs must be a whole number up to ${MAX_DURATION_MS}`);
   }
   const hangUp = new AbortController();
   response.once('close', () => response.writableEnded || hangUp.abort());
@@ -165,12 +156,9 @@ const waitForPod: Action = (call) =>
 
 const prepareContainer: Action = (call) =>
   waiting(call, async (ref, wait) => {
-    const { engine, parts } = call;
-    const name = parts[2] ?? '';
-    return containerNamed(
-      engine.statusOf(await engine.pods.prepareContainer(ref, name, wait)),
-      name,
-    );
+    const name = call.parts[2] ?? '';
+    const uid = await call.engine.pods.prepareContainer(ref, name, wait);
+    return containerNamed(call.engine.statusOf(uid), name);
   });
 
 const streamEvents: Action = ({ events, query, request, response }) => {
@@ -200,11 +188,7 @@ function sendJson(response: ServerResponse, status: number, body: object): void 
   sendText(response, status, `${JSON.stringify(body)}\n`, 'application/json');
 }
 
-function route(
-  backend: Backend,
-  request: IncomingMessage,
-  response: ServerResponse,
-): ReturnType<Action> {
+function route(backend: Backend, request: IncomingMessage, response: ServerResponse) {
   const [path = '', search] = (request.url ?? '').split('?', 2);
   const query = new URLSearchParams(search);
   for (const [pattern, actions, parameters = []] of ROUTES) {
@@ -234,12 +218,11 @@ export async function answer(
     if (body) sendText(response, 200, await inSlices(encodeJson(body)), 'application/json');
   } catch (error) {
     const message = messageOf(error);
-    if (error instanceof ManifestError) {
-      sendJson(response, 400, { error: { code: error.code, message, problems: error.problems } });
-    } else if (error instanceof ApiError) {
-      sendJson(response, error.status, { error: { code: error.code, message } });
-    } else if (error instanceof WaitError) {
-      sendJson(response, WAIT_STATUS[error.code], { error: { code: error.code, message } });
-    } else sendJson(response, 500, { error: { code: 'InternalError', message } });
+    const refuse = (status: number, code: string, more?: object): void =>
+      sendJson(response, status, { error: { code, message, ...more } });
+    if (error instanceof ManifestError) refuse(400, error.code, { problems: error.problems });
+    else if (error instanceof ApiError) refuse(error.status, error.code);
+    else if (error instanceof WaitError) refuse(WAIT_STATUS[error.code], error.code);
+    else refuse(500, 'InternalError');
   }
 }

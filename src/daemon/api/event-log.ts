@@ -3,6 +3,8 @@ import type { VolumeEvent } from '../../frontends/pods/events.js';
 
 const KEPT = 1000;
 
+const lineOf = (event: VolumeEvent): string => `${JSON.stringify(event)}\n`;
+
 /** The latest events. A reader is only a position among them, so a slow one costs no memory. */
 export class EventLog {
   readonly #lines: string[] = [];
@@ -10,7 +12,7 @@ export class EventLog {
   #total = 0;
 
   add(event: VolumeEvent): void {
-    this.#lines[this.#total++ % KEPT] = `${JSON.stringify(event)}\n`;
+    this.#lines[this.#total++ % KEPT] = lineOf(event);
     for (const pump of this.#readers) pump();
   }
 
@@ -32,12 +34,10 @@ export class EventLog {
   }
 }
 
-function droppedLine(count: number): string {
-  const event: VolumeEvent = {
+const droppedLine = (count: number): string =>
+  lineOf({
     type: 'Warning',
     reason: 'EventsDropped',
     message: `${count} events were dropped, because this stream was read too slowly`,
     time: new Date().toISOString(),
-  };
-  return `${JSON.stringify(event)}\n`;
-}
+  });

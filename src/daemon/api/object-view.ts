@@ -1,6 +1,6 @@
 import type { KubeObject } from '../../drivers/kubernetes/objects.js';
 
-/** These can hold passwords. A label of such a name is text, as they are not. */
+/** These fields can hold passwords. A string under such a key is only a label, and is shown. */
 const isWithheld = (key: string, value: unknown): boolean =>
   (key === 'mountOptions' || key === 'env') && typeof value !== 'string';
 

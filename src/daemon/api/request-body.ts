@@ -17,10 +17,9 @@ export async function withBody<Result>(
   let size = 0;
   try {
     if (Number(request.headers['content-length']) > MAX_BODY_BYTES) throw tooLarge();
-    // The connection must outlast a refusal, to carry it.
-    for await (const chunk of request.iterator({
-      destroyOnReturn: false,
-    }) as AsyncIterable<Buffer>) {
+    // Leaving the loop must not close the connection, which still has to carry the refusal.
+    const body: AsyncIterable<Buffer> = request.iterator({ destroyOnReturn: false });
+    for await (const chunk of body) {
       chunks.push(chunk);
       size += chunk.length;
       heldBytes += chunk.length;

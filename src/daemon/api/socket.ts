@@ -6,7 +6,7 @@ import { closeHandle, descriptorOf } from '../../mount/handle.js';
 import { attach, cloneTree, unmountStep } from '../../mount/mount-steps.js';
 import { Place } from '../../mount/place.js';
 import * as steps from '../../mount/steps.js';
-import { listen, type Handler, type Listener } from '../../service/http.js';
+import { listen, type Handler } from '../../service/http.js';
 import { OWNER, SPARE } from '../../store/root.js';
 import { SOCKET_NAME, socketPathThrough } from './protocol.js';
 
@@ -14,17 +14,14 @@ const ifThere = <Result>(step: steps.Step<Result>) => steps.tolerating(step, 'EN
 
 async function listenAt(directory: Place, name: string, handle: Handler): Promise<() => void> {
   const [pinned] = await directory.run([steps.keep]);
-  // It is born 0600: a chmod would come after the first moment at which anyone could connect.
+  // The umask makes it 0600 from the start. Before a chmod, anyone could connect.
   const umask = process.umask(0o177);
   const listening = listen({ path: socketPathThrough(descriptorOf(pinned), name) }, handle);
   process.umask(umask);
-  let listener: Listener;
-  try {
-    listener = await listening;
-  } catch (error) {
+  const listener = await listening.catch((error: unknown) => {
     closeHandle(pinned);
     throw error;
-  }
+  });
   return () => {
     // Closing unlinks the socket by its path, which needs the descriptor.
     listener.close();
@@ -33,8 +30,8 @@ async function listenAt(directory: Place, name: string, handle: Handler): Promis
 }
 
 /**
- * A full disk can't give a socket an inode, and only a request can free it. So the socket is made
- * in memory, and bound over a file that the root already has.
+ * A full disk has no inode for the socket, and it takes a request to delete a pod and free one. So
+ * the socket is made in /dev/shm, and bind-mounted over a file that the root already has.
  */
 async function listenWithoutSpace(root: Place, handle: Handler): Promise<() => void> {
   const memory = Place.at(root.namespace, '/dev/shm');
@@ -60,6 +57,7 @@ async function clearSocket(root: Place): Promise<void> {
     await root.run([unmountStep(SOCKET_NAME, MNT.DETACH, found.mountId)]);
     return clearSocket(root);
   }
+  // A regular file is the mount point that `listenWithoutSpace` took, and is kept for next time.
   const isBorrowed = type === constants.S_IFREG;
   await root.run([isBorrowed ? steps.rename(SOCKET_NAME, SPARE) : steps.unlink(SOCKET_NAME)]);
 }

@@ -1,6 +1,8 @@
 /** The objects that were applied through the API, one record each. */
 import { createHash } from 'node:crypto';
 import { isDeepStrictEqual } from 'node:util';
+import { batchesOf } from '../../base/collections.js';
+import { mapInSlices } from '../../base/slices.js';
 import { hasCode, ignoring } from '../../base/errors.js';
 import type { Place } from '../../mount/place.js';
 import * as steps from '../../mount/steps.js';
@@ -20,7 +22,6 @@ import {
   type RecordFormat,
 } from '../../store/record.js';
 import { Draft, allEnded, runForEach, unlinkIfThere, type DraftFile } from './draft.js';
-import { mapInSlices } from '../each.js';
 import { keyOf } from './object-names.js';
 import { SecretSpace } from './secret-space.js';
 
@@ -45,7 +46,7 @@ const encode = ({ document }: Applied): Buffer => encodeRecord(FORMAT, { documen
 
 function fileNameOf(ref: ObjectRef): string {
   const key = objectKey(ref);
-  // A name alone can be as long as a file's may be.
+  // An object's name can fill all 255 bytes of a file name, so it is cut short and hashed.
   const hash = createHash('sha256').update(key).digest('hex').slice(0, 16);
   return `${key.replaceAll('/', '_').slice(0, 150)}.${hash}.json`;
 }
@@ -122,14 +123,14 @@ export class AppliedStore {
     return this.#damaged.size > 0 && this.#damaged.has(fileNameOf(ref));
   }
 
-  /** Whether just this is certain to be on disk. */
+  /** Whether exactly this object is known to be on disk. */
   holds(object: KubeObject): boolean {
     const key = keyOf(object);
     return !this.#unsure.has(key) && isDeepStrictEqual(this.#objects.get(key), object);
   }
 
   /**
-   * All that needs space comes before the first record is replaced, so a full disk changes nothing.
+   * Every file is written before the first record is replaced, so a full disk changes nothing.
    * The records then survive a kill, and after `sync` a power cut.
    */
   async put(records: readonly Applied[]): Promise<void> {
@@ -187,7 +188,7 @@ export class AppliedStore {
       .then(() => this.#directory.run([steps.sync()]))
       .catch(ignoring('ENOENT'));
     await mapInSlices(refs, (ref) => this.#forget(ref));
-    // An empty tmpfs that someone is standing in does no harm.
+    // If the empty tmpfs is busy, leaving it mounted does no harm.
     if (memory) await this.#secrets.releaseIfEmpty().catch(() => undefined);
   }
 
@@ -210,15 +211,13 @@ export class AppliedStore {
     const [names] = (await this.#directory.run([steps.list()]).catch(ignoring('ENOENT'))) ?? [[]];
     const records = names.filter((name) => !isTemporaryName(name)).toSorted();
     const secrets = await this.#secrets.find();
-    for (let first = 0; first < records.length; first += READS_AT_ONCE) {
-      await Promise.all(
-        records.slice(first, first + READS_AT_ONCE).map((name) => this.#loadOne(name, secrets)),
-      );
+    for (const batch of batchesOf(records, READS_AT_ONCE)) {
+      await Promise.all(batch.map((name) => this.#loadOne(name, secrets)));
     }
 
-    // What a write that was killed has left. None of it was acknowledged.
-    const debris = names.filter(isTemporaryName);
-    if (debris.length > 0) await this.#directory.run(debris.map(unlinkStray));
+    // Left by a write that was killed, which no client was told had succeeded.
+    const leftovers = names.filter(isTemporaryName);
+    if (leftovers.length > 0) await this.#directory.run(leftovers.map(unlinkStray));
     if (!secrets) return;
     const recorded = new Set(records);
     const [inMemory] = await secrets.run([steps.list()]);
@@ -239,10 +238,8 @@ export class AppliedStore {
     } catch (error) {
       if (error instanceof DamagedRecordError) this.#damaged.set(name, error.message);
       else if (hasCode(error, 'EIO', 'EACCES', 'EUCLEAN', 'EBADMSG')) {
-        this.#damaged.set(
-          name,
-          new DamagedRecordError(file.path, error.message, FORMAT.remedy).message,
-        );
+        const { message } = new DamagedRecordError(file.path, error.message, FORMAT.remedy);
+        this.#damaged.set(name, message);
       } else throw error;
     }
   }

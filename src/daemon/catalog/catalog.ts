@@ -2,7 +2,7 @@
 import type { Engine } from '../../frontends/pods/engine.js';
 import { deviceStatusOf, type PodStatus } from '../../frontends/pods/status.js';
 import { hasCode, messageOf } from '../../base/errors.js';
-import { inSlices } from '../../base/slices.js';
+import { inSlices, mapInSlices } from '../../base/slices.js';
 import {
   objectKey,
   refOf,
@@ -10,24 +10,20 @@ import {
   type ObjectRef,
 } from '../../drivers/kubernetes/objects.js';
 import { AppliedStore, type Applied } from './applied-store.js';
-import { mapInSlices } from '../each.js';
 import { isUncovered } from '../folder/folder-mount.js';
 import { planFolder } from '../folder/folder-plan.js';
 import type { Reading } from '../folder/folder-reader.js';
 import { WHY_LOST, explainLostSecrets } from './lost-secrets.js';
 import { ManifestMark } from './manifest-mark.js';
-import { keyOf, labelOf } from './object-names.js';
+import { keyOf, objectLabel } from './object-names.js';
 import { ApiError, type DaemonStatus, type ObjectResult } from '../api/protocol.js';
 
 type Change = [applied: readonly KubeObject[], removed: readonly ObjectRef[]];
 
 function storageError(error: unknown): never {
   if (!hasCode(error, 'ENOSPC', 'EDQUOT')) throw error;
-  throw new ApiError(
-    507,
-    'DiskFull',
-    `the root's disk is full, so nothing was applied: ${messageOf(error)}`,
-  );
+  const message = `the root's disk is full, so nothing was applied: ${messageOf(error)}`;
+  throw new ApiError(507, 'DiskFull', message);
 }
 
 export class Catalog {
@@ -41,18 +37,13 @@ export class Catalog {
   #isFolderComplete: boolean;
   #hasStarted = false;
   #turn: Promise<unknown> = Promise.resolve();
-  /** Something has been let go of, which the folder may be waiting for. */
+  /** Called when a name or a uid may have come free, which a refused manifest may need. */
   onReleased: (() => void) | undefined;
 
   /** `folder` is the path of the manifests, if there are any. */
   static async open(engine: Engine, folder: string | undefined): Promise<Catalog> {
-    const { place } = engine.root;
-    return new Catalog(
-      engine,
-      await AppliedStore.open(place),
-      await ManifestMark.open(place),
-      folder,
-    );
+    const store = await AppliedStore.open(engine.root.place);
+    return new Catalog(engine, store, await ManifestMark.open(engine.root.place), folder);
   }
 
   private constructor(
@@ -70,7 +61,7 @@ export class Catalog {
       this.#warn('DamagedRecord', `${message}. No orphan is removed meanwhile`);
     if (mark.damage) this.#warn('DamagedRecord', mark.damage);
     for (const ref of store.lostSecrets.values())
-      this.#warn('SecretLost', `${labelOf(ref)} is gone. ${WHY_LOST}`);
+      this.#warn('SecretLost', `${objectLabel(ref)} is gone. ${WHY_LOST}`);
   }
 
   get hasStarted(): boolean {
@@ -85,12 +76,12 @@ export class Catalog {
     return this.#engine.consumers.isComplete;
   }
 
-  /** Hands the stored objects to the manager, if the folder's first reading has not. Comes before any apply or delete. */
+  /** Gives the engine the stored objects, unless a reading has. Call it before apply or delete. */
   start(): Promise<void> {
     return this.#transact(() => Promise.resolve([[], []]));
   }
 
-  /** Each pod is looked at only when its turn comes, so thousands need neither time nor memory at once. */
+  /** `pods` is lazy, so that thousands can be sent in slices without all being in memory. */
   status(): Omit<DaemonStatus, 'pods'> & { pods: Iterable<PodStatus> } {
     const devices = this.#engine.core.reconciler.devices().map(deviceStatusOf);
     return { pods: this.pods(), devices, problems: this.problems, isComplete: this.isComplete };
@@ -121,7 +112,7 @@ export class Catalog {
         return 'was also applied through the API, which keeps it until it is deleted there';
       }
       const owner = object.kind === 'Pod' ? byUid.get(object.metadata.uid) : undefined;
-      return owner && `has the uid of ${labelOf(owner)}, which was applied through the API`;
+      return owner && `has the uid of ${objectLabel(owner)}, which was applied through the API`;
     };
   }
 
@@ -139,7 +130,7 @@ export class Catalog {
       // An unchanged object is not written, so that applying it again works on a full disk.
       const changed = records.filter((_, index) => results[index]?.result !== 'unchanged');
       await this.#store.put(changed).catch(storageError);
-      // What is new takes nothing away, so its set-up need not wait for the disk. The answer does.
+      // A new object destroys nothing, so its set-up may start before the fsync. The reply waits.
       const isReplacing = results.some(({ result }) => result === 'configured');
       if (isReplacing) await this.#store.sync();
       return [objects, []];
@@ -170,7 +161,7 @@ export class Catalog {
   takeReading(reading: Reading, isStill: boolean): Promise<void> {
     const { consumers, pods } = this.#engine;
     return this.#transact(async () => {
-      // Half of the objects, met by pods that are already there, could take a volume away.
+      // A half-saved folder could take a volume away from a pod that was found on disk.
       if (!isStill && !this.#hasStarted && this.#hasUnclaimedPods()) return undefined;
       const planning = planFolder(this.#doubtIfUnmounted(reading), {
         current: this.#fromFolder,
@@ -185,7 +176,7 @@ export class Catalog {
       if (isStill) this.#report(plan.problems, reading);
       const removed = plan.removed.map(refOf);
       const removedKeys = await mapInSlices(removed, objectKey);
-      // A change that the manager refuses is made whole or not at all, and so is our copy.
+      // Checked first, so that a change that the engine would refuse leaves our copy as it was.
       await inSlices(this.#engine.desired.check(plan.applied, removedKeys));
       await mapInSlices(removedKeys, (key) => this.#fromFolder.delete(key));
       await mapInSlices(plan.applied, (object) => this.#fromFolder.set(keyOf(object), object));
@@ -201,7 +192,7 @@ export class Catalog {
 
   /** Changes are decided one at a time. The next does not wait for this one's deletions. */
   async #transact(decide: () => Promise<Change | undefined>): Promise<void> {
-    const { latched } = await this.#inTurn(async () => {
+    const { recorded } = await this.#inTurn(async () => {
       await this.#engine.changes.pending;
       const change = await decide();
       const synced = this.#store.sync();
@@ -209,9 +200,9 @@ export class Catalog {
       // Its failure is reported below, unless the disk's comes first.
       changing?.catch(() => undefined);
       await synced;
-      return { latched: changing };
+      return { recorded: changing };
     });
-    await latched;
+    await recorded;
     await this.#inTurn(() => this.#removeOrphansOnceSure());
   }
 
@@ -221,7 +212,7 @@ export class Catalog {
     return result;
   }
 
-  /** The first change brings the stored objects, so that no pod sees one source without the other. */
+  /** The first change includes the stored objects, so that pods see both sources together. */
   async #change([applied, removed]: Change): Promise<void> {
     const all = this.#hasStarted ? applied : [...this.#store.objects.values(), ...applied];
     const doubted = !this.#hasStarted && !this.#isAllRead() && this.#engine.doubtAbsences();
@@ -254,7 +245,7 @@ export class Catalog {
     return consumers.uids.some((uid) => consumers.phaseOf(uid) === 'recovered');
   }
 
-  /** The reader sees an unmount while we run. This is for one from before. */
+  /** Catches a folder whose disk was unmounted before we started. FolderReader sees later ones. */
   #doubtIfUnmounted(reading: Reading): Reading {
     const former = this.#mark.origin?.mountPoint ?? '/';
     if (reading.files.length > 0 || !reading.mount || !isUncovered(reading.mount, former)) {
@@ -271,11 +262,8 @@ export class Catalog {
 
   #refuseIfFolderHas(ref: ObjectRef): void {
     if (this.ownerOf(ref) !== 'folder') return;
-    throw new ApiError(
-      409,
-      'OwnedByFolder',
-      `${labelOf(ref)} belongs to the manifest folder. Change it there`,
-    );
+    const message = `${objectLabel(ref)} belongs to the manifest folder. Change it there`;
+    throw new ApiError(409, 'OwnedByFolder', message);
   }
 
   /** Each problem and note is announced once, when it appears. */
@@ -283,19 +271,17 @@ export class Catalog {
     const known = new Set(this.#folderProblems);
     for (const message of problems) if (!known.has(message)) this.#warn('InvalidManifest', message);
     if (known.size > 0 && problems.length === 0) {
-      this.#engine.events.emit({
-        type: 'Normal',
-        reason: 'ManifestsValid',
-        message: 'the manifests have no problem now',
-      });
+      this.#inform('ManifestsValid', 'the manifests have no problem now');
     }
     this.#folderProblems = problems;
     const skipped = new Set(reading?.files.flatMap((file) => file.skipped));
-    for (const message of skipped) {
-      if (!this.#skipped.has(message))
-        this.#engine.events.emit({ type: 'Normal', reason: 'Skipped', message });
-    }
+    for (const message of skipped)
+      if (!this.#skipped.has(message)) this.#inform('Skipped', message);
     this.#skipped = skipped;
+  }
+
+  #inform(reason: string, message: string): void {
+    this.#engine.events.emit({ type: 'Normal', reason, message });
   }
 
   #warn(reason: string, message: string): void {

@@ -1,7 +1,7 @@
 import { randomBytes } from 'node:crypto';
+import { batchesOf } from '../../base/collections.js';
 import type { Place } from '../../mount/place.js';
 import * as steps from '../../mount/steps.js';
-import { batchesOf } from '../each.js';
 
 export interface DraftFile {
   name: string;
@@ -11,7 +11,7 @@ export interface DraftFile {
 
 /** Syncs that overlap share a journal commit and a flush of the disk's cache. */
 const WRITERS = 8;
-const FILES_PER_TRIP = 64;
+const FILES_PER_BATCH = 64;
 
 export const unlinkIfThere = (name: string) => steps.tolerating(steps.unlink(name), 'ENOENT');
 
@@ -21,7 +21,7 @@ export async function runForEach<Item>(
   items: readonly Item[],
   stepFor: (item: Item) => steps.Step,
 ): Promise<void> {
-  for (const batch of batchesOf(items, FILES_PER_TRIP)) await directory.run(batch.map(stepFor));
+  for (const batch of batchesOf(items, FILES_PER_BATCH)) await directory.run(batch.map(stepFor));
 }
 
 /** Files in several directories, which are all written in full before any is put in place. */
@@ -31,7 +31,7 @@ export class Draft {
 
   /** Even if it fails, nothing is still being written when it ends. */
   async write(directory: Place, files: readonly DraftFile[], durable: boolean): Promise<void> {
-    // Those in memory are put in place first, so that no record on disk names what is not there.
+    // Secrets on the tmpfs are renamed first, so that no record on disk names a missing one.
     this.#contents[durable ? 'push' : 'unshift']([directory, files]);
     const write = (file: DraftFile) =>
       steps.writeFile(file.name + this.#suffix, file.encode(), { mode: 0o600, durable });
@@ -39,21 +39,21 @@ export class Draft {
     await allEnded([...shares].map((share) => runForEach(directory, share, write)));
   }
 
-  /** New names go first. One may need space, as a replacement does not, but can be taken back. */
+  /** New names go first: only their renames can fail for lack of space, and they can be undone. */
   async commit(root: Place): Promise<void> {
-    let trip: steps.Step[] = [];
+    let pending: steps.Step[] = [];
     for (const ofNew of [true, false]) {
       for (const [directory, files] of this.#contents) {
         const chosen = files.filter(({ isNew }) => isNew === ofNew);
-        for (const batch of batchesOf(chosen, FILES_PER_TRIP)) {
+        for (const batch of batchesOf(chosen, FILES_PER_BATCH)) {
           const renames = batch.map(({ name }) => steps.rename(name + this.#suffix, name));
-          if (trip.push(...directory.route(), ...renames) < FILES_PER_TRIP) continue;
-          await root.namespace.run(trip);
-          trip = [];
+          if (pending.push(...directory.route(), ...renames) < FILES_PER_BATCH) continue;
+          await root.namespace.run(pending);
+          pending = [];
         }
       }
     }
-    await root.namespace.run(trip);
+    await root.namespace.run(pending);
   }
 
   async discard(): Promise<void> {

@@ -4,7 +4,7 @@ import { objectKey, type ObjectRef } from '../../drivers/kubernetes/objects.js';
 export const WHY_LOST =
   'It was applied through the API and kept only in memory, which a reboot clears. Apply it again';
 
-/** The manager knows only that a Secret is missing. */
+/** The engine can say only that a Secret is missing. This adds why, if a reboot cleared it. */
 export function explainLostSecrets(
   pod: PodStatus,
   lost: ReadonlyMap<string, ObjectRef>,

@@ -20,7 +20,7 @@ const FORMAT: RecordFormat<Origin> = {
   parse: ({ path, mountPoint }) => ({ path: String(path), mountPoint: String(mountPoint) }),
 };
 
-/** A damaged mark still says that there were manifests. */
+/** Stands in for a damaged record, whose presence still shows that there were manifests. */
 const UNKNOWN: Origin = { path: 'PATH', mountPoint: '/' };
 
 /**
@@ -29,7 +29,7 @@ const UNKNOWN: Origin = { path: 'PATH', mountPoint: '/' };
  */
 export class ManifestMark {
   readonly #file: Place;
-  #origin: Origin | undefined;
+  origin: Origin | undefined;
   /** What was wrong with the record at the start. */
   readonly damage: string | undefined;
 
@@ -46,20 +46,15 @@ export class ManifestMark {
   private constructor(file: Place, origin: Origin | undefined, damage?: string) {
     this.#file = file;
     this.damage = damage;
-    this.#origin = origin;
-  }
-
-  get origin(): Origin | undefined {
-    return this.#origin;
+    this.origin = origin;
   }
 
   async set(origin: Origin | undefined): Promise<void> {
-    if (origin?.path === this.#origin?.path && origin?.mountPoint === this.#origin?.mountPoint) {
+    if (origin?.path === this.origin?.path && origin?.mountPoint === this.origin?.mountPoint)
       return;
-    }
     try {
       await (origin ? writeRecord(FORMAT, this.#file, origin) : removeRecord(this.#file));
-      this.#origin = origin;
+      this.origin = origin;
     } catch {
       // A full disk must not stop the teardown that would free it. The next reading tries again.
     }

@@ -8,5 +8,5 @@ import {
 export const keyOf = (object: KubeObject): string => objectKey(refOf(object));
 
 /** Such as `Pod default/web`. */
-export const labelOf = (subject: KubeObject | ObjectRef): string =>
+export const objectLabel = (subject: KubeObject | ObjectRef): string =>
   objectKey('metadata' in subject ? refOf(subject) : subject).replace('/', ' ');

@@ -1,14 +1,14 @@
 import { serialize } from 'node:v8';
 import { parentPort, workerData } from 'node:worker_threads';
+import { batchesOf } from '../../base/collections.js';
 import { ManifestError } from '../../frontends/pods/manifests/errors.js';
 import { parseManifest } from '../../frontends/pods/manifests/text/manifest-text.js';
-import { batchesOf } from '../each.js';
 import type { WorkerAnswer } from './parse.js';
 
-/** A message is unpacked in one go, and these one at a time. */
+/** The main thread decodes a whole message in one go, but can pause between these batches. */
 const DOCUMENTS_PER_BATCH = 25;
 
-// The YAML parser reads a variable for every token, which a plain object makes far cheaper.
+// The YAML parser reads process.env for every token, and a plain copy is far faster to read.
 process.env = { ...process.env };
 
 function answer({ bytes, name }: { bytes: Uint8Array; name: string }): WorkerAnswer {

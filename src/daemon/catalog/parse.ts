@@ -25,7 +25,7 @@ async function parseInWorker(bytes: Uint8Array, name: string): Promise<Parsed> {
     workerData: { bytes, name },
     resourceLimits: { maxYoungGenerationSizeMb: 6 },
   });
-  // A new heap puts one of V8's flags back, for the whole process.
+  // Starting a worker resets one of these V8 flags for the whole process.
   worker.once('online', limitHeapGrowth);
   const [answer] = (await once(worker, 'message')) as [WorkerAnswer];
   if ('problems' in answer) throw new ManifestError(answer.problems);
@@ -46,10 +46,7 @@ let lastInWorker: Promise<unknown> = Promise.resolve();
 export async function parse(bytes: Uint8Array, name: string): Promise<Parsed> {
   if (bytes.length > INLINE_BYTES) {
     const parsed = lastInWorker.then(() => parseInWorker(bytes, name));
-    lastInWorker = parsed.then(
-      () => undefined,
-      () => undefined,
-    );
+    lastInWorker = Promise.allSettled([parsed]).then(() => undefined);
     return parsed;
   }
   const { objects, documents, skipped } = parseManifest(bytes, name);

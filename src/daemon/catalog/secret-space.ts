@@ -22,7 +22,10 @@ export class SecretSpace {
   }
 
   async ensure(): Promise<Place> {
-    return this.#inside((await this.#mountId()) ?? (await this.#mount()));
+    const found = await this.find();
+    if (found) return found;
+    await this.#mountPoint.run([], { create: 0o700 });
+    return this.#inside(await mountTmpfs(this.#mountPoint, SOURCE, OPTIONS));
   }
 
   async releaseIfEmpty(): Promise<void> {
@@ -43,11 +46,5 @@ export class SecretSpace {
     const entry = (await namespace.index.current()).byId(top.mountId);
     if (entry?.type === 'tmpfs' && entry.source === SOURCE) return top.mountId;
     throw new Error(`something else is mounted on ${path}, where secrets are kept`);
-  }
-
-  async #mount(): Promise<number> {
-    const place = this.#mountPoint;
-    await place.run([], { create: 0o700 });
-    return mountTmpfs(place, SOURCE, OPTIONS);
   }
 }

@@ -1,4 +1,4 @@
-/** An unmount uncovers another directory, as a rule an empty one, which is not a wish for no pods. */
+/** If the folder's disk is unmounted, the empty directory below must not read as "no pods". */
 import { MountNamespace } from '../../mount/namespace.js';
 import { isWithin } from '../../base/paths.js';
 import { resolveLeniently } from '../../mount/queries.js';

@@ -4,20 +4,20 @@ import type { Sliced } from '../../base/slices.js';
 import type { KubeObject, Pod } from '../../drivers/kubernetes/objects.js';
 import { allContainers } from '../../drivers/kubernetes/pod-fields.js';
 import type { FileState, Reading } from './folder-reader.js';
-import { keyOf, labelOf } from '../catalog/object-names.js';
+import { keyOf, objectLabel } from '../catalog/object-names.js';
 
-export interface Situation {
+interface Situation {
   /** What the folder has in desired state now, by key. */
   current: ReadonlyMap<string, KubeObject>;
   /** Nothing has changed for a second, so no save is half done. */
   isStill: boolean;
   /** Why the folder can't have this object, if the API has it or its uid. */
   clashOf(object: KubeObject): string | undefined;
-  /** Whether a pod that was found on disk would be claimed, and trimmed to fit. */
+  /** Whether it matches a pod found on disk, which would lose any volume that it does not list. */
   isUnclaimed(pod: Pod): boolean;
 }
 
-export interface Plan {
+interface Plan {
   applied: KubeObject[];
   removed: KubeObject[];
   problems: string[];
@@ -69,8 +69,8 @@ function* gather(files: readonly FileState[], problems: string[]) {
         const what =
           keyOf(rival.object) === key
             ? 'is defined twice: also'
-            : `has the uid of ${labelOf(rival.object)}`;
-        problems.push(`${file.path}: ${labelOf(object)}: ${what} in ${rival.file.path}`);
+            : `has the uid of ${objectLabel(rival.object)}`;
+        problems.push(`${file.path}: ${objectLabel(object)}: ${what} in ${rival.file.path}`);
         disputed.add(key).add(keyOf(rival.object));
       }
     }
@@ -109,7 +109,7 @@ export function* planFolder(reading: Reading, situation: Situation): Sliced<Plan
   const changed: KubeObject[] = [];
   for (const [key, { object, file }] of wanted) {
     yield;
-    // A broken file only holds its objects: what it last said may have been its first half.
+    // A broken file only keeps its objects from removal: its last good text may have been partial.
     if (disputed.has(key) || file.problem !== undefined) continue;
     // Applying a pod again would revive a volume that was reported lost.
     if (isDeepStrictEqual(current.get(key), object)) continue;
@@ -118,7 +118,7 @@ export function* planFolder(reading: Reading, situation: Situation): Sliced<Plan
       holder && holder !== key
         ? `has the uid of ${holder}, which is still there`
         : situation.clashOf(object);
-    if (clash) problems.push(`${file.path}: ${labelOf(object)}: ${clash}`);
+    if (clash) problems.push(`${file.path}: ${objectLabel(object)}: ${clash}`);
     else changed.push(object);
   }
   if (isStill) {

@@ -1,6 +1,7 @@
 /** Reads the manifest folder, and remembers each file's last good objects. */
 import { createHash } from 'node:crypto';
 import { stat } from 'node:fs/promises';
+import { mapInSlices } from '../../base/slices.js';
 import { hasCode, messageOf } from '../../base/errors.js';
 import { MountNamespace } from '../../mount/namespace.js';
 import { Place } from '../../mount/place.js';
@@ -11,7 +12,6 @@ import {
   readManifestBytes,
 } from '../../frontends/pods/manifests/text/manifest-files.js';
 import type { KubeObject } from '../../drivers/kubernetes/objects.js';
-import { mapInSlices } from '../each.js';
 import { findFolderMount, isUncovered, type FolderMount } from './folder-mount.js';
 import { keyOf } from '../catalog/object-names.js';
 import { parse } from '../catalog/parse.js';
@@ -62,17 +62,19 @@ async function latestOfEach(objects: readonly KubeObject[]): Promise<KubeObject[
 
 export class FolderReader {
   readonly #path: string;
+  readonly #folder: Place;
   #known = new Map<string, Known>();
-  /** All that each file has defined since the folder was last still: its latest may be half of it. */
+  /** All that each file has defined since the folder was last still, as a save may be half done. */
   #held = new Map<string, readonly KubeObject[] | undefined>();
   #mountPoint = '/';
   #isAsking = false;
-  #isLooking = false;
+  #isIdentifying = false;
   /** What the path led to before the last reading, or why it led nowhere. */
   #found: string | undefined;
 
   constructor(path: string) {
     this.#path = path;
+    this.#folder = Place.at(MountNamespace.own, path);
   }
 
   /** Asked on the addon's threads, because one of libuv's that hangs would hold up exit. */
@@ -82,10 +84,7 @@ export class FolderReader {
     this.#isAsking = true;
     const onEnd = (): void => void (this.#isAsking = false);
     try {
-      await Place.at(MountNamespace.own, this.#path).run([steps.usage], {
-        timeoutMs: ANSWER_MS,
-        onEnd,
-      });
+      await this.#folder.run([steps.usage], { timeoutMs: ANSWER_MS, onEnd });
       return true;
     } catch (error) {
       return !hasCode(error, 'ETIMEDOUT');
@@ -94,19 +93,15 @@ export class FolderReader {
 
   /** Whether a mount has come or gone at the folder, or on the way to it, since the last reading. */
   async hasMoved(): Promise<boolean> {
-    // A look that is still stuck has already counted as a change.
-    if (this.#isLooking) return false;
-    this.#isLooking = true;
-    return (await this.#look(() => (this.#isLooking = false))) !== this.#found;
+    // An earlier stat is still stuck, and its timeout has already counted as a change.
+    if (this.#isIdentifying) return false;
+    this.#isIdentifying = true;
+    return (await this.#identify(() => (this.#isIdentifying = false))) !== this.#found;
   }
 
-  async #look(onEnd?: () => void): Promise<string> {
+  async #identify(onEnd?: () => void): Promise<string> {
     try {
-      const folder = Place.at(MountNamespace.own, this.#path);
-      const [found] = await folder.run([steps.stat()], {
-        timeoutMs: ANSWER_MS,
-        ...(onEnd && { onEnd }),
-      });
+      const [found] = await this.#folder.run([steps.stat()], { timeoutMs: ANSWER_MS, onEnd });
       return [found.mountId, found.major, found.minor, found.inode].join();
     } catch (error) {
       return messageOf(error);
@@ -114,9 +109,10 @@ export class FolderReader {
   }
 
   async read(): Promise<Reading> {
-    this.#found = await this.#look();
+    this.#found = await this.#identify();
     try {
       const folder = await stat(this.#path);
+      const { ctimeMs } = folder;
       const mount = await findFolderMount(this.#path);
       if (isUncovered(mount, this.#mountPoint)) {
         return unreadable(`${this.#mountPoint} is no longer mounted`);
@@ -127,10 +123,7 @@ export class FolderReader {
       for (const path of paths) known.set(path, await this.#readFile(path));
       this.#known = known;
       const files = [...known.values()];
-      const changedAt = files.reduce(
-        (last, file) => Math.max(last, file.changedAt),
-        folder.ctimeMs,
-      );
+      const changedAt = files.reduce((last, file) => Math.max(last, file.changedAt), ctimeMs);
       return { files: files.map(({ state }) => state), mount, changedAt };
     } catch (error) {
       return unreadable(messageOf(error));
@@ -167,7 +160,7 @@ export class FolderReader {
       return { state: { path, objects, skipped: parsed.skipped }, hash, stamp, changedAt };
     } catch (error) {
       const state = { ...lastGood, problem: messageOf(error) };
-      // Anything else, such as a thread that can't be started, may pass.
+      // Anything else, such as a thread that can't be started, may be temporary.
       if (!(error instanceof ManifestError)) return { state, changedAt };
       const words = new Set(new TextDecoder().decode(bytes).match(/[-\w.]+/g));
       return { state: { ...state, words }, hash, stamp, changedAt };

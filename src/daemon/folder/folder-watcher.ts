@@ -1,4 +1,4 @@
-/** Decides when the manifest folder is read, and whether it has been still. */
+/** Decides when the manifest folder is read, and whether it is still: unchanged for a second. */
 import { watchChanges } from '../../mount/changes.js';
 import { messageOf } from '../../base/errors.js';
 import { MountNamespace } from '../../mount/namespace.js';
@@ -16,7 +16,7 @@ const SLOW_MS = 5000;
 const TOO_SLOW =
   'the manifests are still being read after 5 s: a file is very large, or on a filesystem that hangs';
 
-export interface FolderListener {
+interface FolderListener {
   onReading(reading: Reading, isStill: boolean): Promise<void>;
   onTrouble(message: string): void;
 }

@@ -12,6 +12,9 @@ const MANIFESTS = '';
 /** The names that matter, by the real path of their directory. */
 type Interests = Map<string, Set<string>>;
 
+const covers = (names: ReadonlySet<string> | undefined, name: string) =>
+  names?.has(name) || (names?.has(MANIFESTS) && isManifestFileName(name));
+
 function note(interests: Interests, directory: string, name: string): void {
   interests.set(directory, (interests.get(directory) ?? new Set<string>()).add(name));
 }
@@ -70,10 +73,7 @@ export class PathWatch {
     }
     let isNew = false;
     for (const [directory, names] of interests) {
-      const known = this.#interests.get(directory);
-      const isCovered = (name: string) =>
-        known?.has(name) || (known?.has(MANIFESTS) && isManifestFileName(name));
-      isNew ||= ![...names].every(isCovered);
+      isNew ||= ![...names].every((name) => covers(this.#interests.get(directory), name));
     }
     this.#interests = interests;
     for (const directory of this.#watchers.keys())
@@ -104,13 +104,10 @@ export class PathWatch {
   }
 
   #onEvent(directory: string, name: string | null): void {
-    // An event about the directory itself bears its name. One made anew may get the same inode.
+    // inotify names the directory itself when it goes. Its replacement may reuse the inode number.
     const isAboutItself = name === null || directory.endsWith(`/${name}`);
     if (isAboutItself) this.#drop(directory);
-    const names = this.#interests.get(directory);
-    if (isAboutItself || names?.has(name) || (names?.has(MANIFESTS) && isManifestFileName(name))) {
-      this.#onChange();
-    }
+    if (isAboutItself || covers(this.#interests.get(directory), name)) this.#onChange();
   }
 
   #drop(directory: string): void {

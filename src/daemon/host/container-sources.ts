@@ -16,7 +16,7 @@ const isContainersOwn = ({ target, type, root, propagation }: MountEntry): boole
     SCRATCH.has(target) &&
     !propagation.some((tag) => tag.startsWith('master:')));
 
-/** Data written to such a source would go with the container, and the host has other files there. */
+/** Refuses a host path that is really the container's: data written there would go with it. */
 export async function refuseContainerSource(
   namespace: MountNamespace,
   { driver, spec }: Work,

@@ -72,11 +72,7 @@ async function isCopied(root: Place, probe: Place): Promise<boolean> {
     return mountId;
   };
   try {
-    await mountOn(probe, {
-      source: PROBE_SOURCE,
-      type: 'tmpfs',
-      options: ['ro'],
-    });
+    await mountOn(probe, { source: PROBE_SOURCE, type: 'tmpfs', options: ['ro'] });
     const firstUnused = await takeLowestId();
     await clearProbe(probe);
     await takeLowestId();

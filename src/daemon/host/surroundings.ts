@@ -4,7 +4,7 @@ import { existsSync, readFileSync, statSync } from 'node:fs';
 export type Surroundings =
   /** In the mount namespace of the machine's init. The machine may itself be a container. */
   | 'host'
-  /** As what an application container was started for. */
+  /** As the main process of an application container. */
   | 'container'
   /** As a systemd service that has a mount namespace of its own. */
   | 'sandboxed service'
@@ -36,7 +36,7 @@ function isStartedByRuntime(): boolean {
   if (process.pid === 1) return true;
   const init = attempt(() => readFileSync('/proc/1/comm', 'utf8').trim()) ?? '';
   if (process.ppid !== 1 || !WRAPPERS.test(init)) return false;
-  // Init also adopts whatever someone has started in the background. Its command came first.
+  // Init also adopts background processes. The container's own command is its first child.
   const children = attempt(() => readFileSync('/proc/1/task/1/children', 'utf8'));
   return children === undefined || Number.parseInt(children, 10) === process.pid;
 }

@@ -1,4 +1,5 @@
 import { constants } from 'node:fs';
+import { batchesOf } from '../../base/collections.js';
 import { ignoring } from '../../base/errors.js';
 import type { Place } from '../../mount/place.js';
 import * as steps from '../../mount/steps.js';
@@ -6,7 +7,7 @@ import type { Metrics } from '../../service/metrics.js';
 import { QUARANTINE } from '../../store/layout.js';
 
 const BATCH = 64;
-/** Any other failure may pass, and a size that it has cut short must not be remembered. */
+/** Any other error may be temporary, so it fails the walk, and no partial size is cached. */
 const passOver = ignoring('ENOENT', 'ENOTDIR', 'ELOOP', 'EXDEV', 'EACCES', 'ENAMETOOLONG');
 
 const isDirectory = ({ mode }: { mode: number }): boolean =>
@@ -18,8 +19,7 @@ async function sizeBelow(top: Place): Promise<number> {
   const pending = [top];
   for (let directory = pending.pop(); directory; directory = pending.pop()) {
     const [names = []] = (await directory.run([steps.list()]).catch(passOver)) ?? [];
-    for (let first = 0; first < names.length; first += BATCH) {
-      const batch = names.slice(first, first + BATCH);
+    for (const batch of batchesOf(names, BATCH)) {
       const found = await directory
         .run(batch.map((name) => steps.tolerating(steps.stat(name), 'ENOENT')))
         .catch(passOver);
@@ -55,12 +55,8 @@ export function addQuarantineMetrics(metrics: Metrics, root: Place): void {
     (known) => measure(root.child(QUARANTINE), known),
     new Map<string, number>(),
   );
-  metrics.gauge(
-    { name: 'mountwarden_quarantine_entries', help: 'Entries in the quarantine.' },
-    () => sizes().size,
-  );
-  metrics.gauge(
-    { name: 'mountwarden_quarantine_bytes', help: 'The size of the files in the quarantine.' },
-    () => [...sizes().values()].reduce((total, size) => total + size, 0),
+  metrics.gauge('mountwarden_quarantine_entries', 'Entries in the quarantine.', () => sizes().size);
+  metrics.gauge('mountwarden_quarantine_bytes', 'The size of the files in the quarantine.', () =>
+    [...sizes().values()].reduce((total, size) => total + size, 0),
   );
 }

@@ -5,13 +5,13 @@ import type { VolumeStatus } from '../../frontends/pods/status.js';
 import { below, isWithin } from '../../base/paths.js';
 import * as steps from '../../mount/steps.js';
 import { hasServer } from '../../mount/table/entry.js';
-import type { Labels, Metrics, Sample } from '../../service/metrics.js';
+import type { Metrics, Sample } from '../../service/metrics.js';
 
 const PODS_PER_TURN = 256;
 
 interface Measured {
-  labels: Labels;
-  claim: Labels | undefined;
+  labels: { namespace: string; pod: string; volume: string };
+  claimName: string | undefined;
   usage: steps.Usage;
 }
 
@@ -24,14 +24,14 @@ const FIGURES: [suffix: string, help: string, read: (usage: steps.Usage) => numb
   ['inodes_used', 'Used inodes', ({ inodes, inodesFree }) => inodes - inodesFree],
 ];
 
-/** Only of mounts whose filesystem has no server: statfs of any other may never return. */
+/** Skips network and FUSE filesystems, where statfs may never return. */
 async function measureVolumes(engine: Engine): Promise<Measured[]> {
   const root = engine.root.place;
   const table = await root.namespace.index.current();
   // A pod that is being replaced shares its name with the next.
   const measured = new Map<string, Measured>();
   for (const [turn, uid] of engine.consumers.uids.entries()) {
-    // Pods that have no mount wait for nothing below.
+    // Pods with no mount await no system call, so thousands of them would block the event loop.
     if (turn % PODS_PER_TURN === PODS_PER_TURN - 1) await nextTurn();
     const status = engine.statusOf(uid);
     if (!status) continue;
@@ -46,14 +46,8 @@ async function measureVolumes(engine: Engine): Promise<Measured[]> {
       const [usage] = await mount.run([steps.usage]).catch(() => []);
       const claimName = wanted?.find(({ name }) => name === volume)?.persistentVolumeClaim
         ?.claimName;
-      const claim =
-        claimName === undefined ? undefined : { namespace, persistentvolumeclaim: claimName };
-      if (usage)
-        measured.set(`${namespace}/${pod}/${volume}`, {
-          labels: { namespace, pod, volume },
-          claim,
-          usage,
-        });
+      const labels = { namespace, pod, volume };
+      if (usage) measured.set(`${namespace}/${pod}/${volume}`, { labels, claimName, usage });
     };
     await Promise.all(volumes.map(measure));
   }
@@ -63,28 +57,18 @@ async function measureVolumes(engine: Engine): Promise<Measured[]> {
 export function addUsageMetrics(metrics: Metrics, engine: Engine): void {
   const volumes = metrics.measured(() => measureVolumes(engine), []);
   for (const [suffix, help, read] of FIGURES) {
-    metrics.gauge(
-      {
-        name: `mountwarden_volume_${suffix}`,
-        help: `${help} of a volume's filesystem.`,
-        labelNames: ['namespace', 'pod', 'volume'],
-      },
-      () => volumes().map(({ labels, usage }): Sample => [labels, read(usage)]),
+    metrics.gauge(`mountwarden_volume_${suffix}`, `${help} of a volume's filesystem.`, () =>
+      volumes().map(({ labels, usage }): Sample => [labels, read(usage)]),
     );
-    metrics.gauge(
-      {
-        name: `kubelet_volume_stats_${suffix}`,
-        help: `${help} of a claim's filesystem.`,
-        labelNames: ['namespace', 'persistentvolumeclaim'],
-      },
-      () => {
-        // Pods may share a claim, which counts once.
-        const byClaim = new Map<string, Sample>();
-        for (const { claim, usage } of volumes()) {
-          if (claim) byClaim.set(JSON.stringify(claim), [claim, read(usage)]);
-        }
-        return byClaim.values();
-      },
-    );
+    metrics.gauge(`kubelet_volume_stats_${suffix}`, `${help} of a claim's filesystem.`, () => {
+      // Pods may share a claim, which counts once.
+      const byClaim = new Map<string, Sample>();
+      for (const { labels, claimName, usage } of volumes()) {
+        if (claimName === undefined) continue;
+        const claim = { namespace: labels.namespace, persistentvolumeclaim: claimName };
+        byClaim.set(JSON.stringify(claim), [claim, read(usage)]);
+      }
+      return byClaim.values();
+    });
   }
 }

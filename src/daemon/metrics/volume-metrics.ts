@@ -2,14 +2,13 @@
 import type { Engine } from '../../frontends/pods/engine.js';
 import type { Around, OperationName } from '../../core/workspace.js';
 import type { VolumeEvent } from '../../frontends/pods/events.js';
-import { inSlices, type Sliced } from '../../base/slices.js';
-import { Tally, type Metrics, type Sample } from '../../service/metrics.js';
+import { inSlices, mapInSlices, type Sliced } from '../../base/slices.js';
+import { Tally, type Metrics } from '../../service/metrics.js';
 import type { Catalog } from '../catalog/catalog.js';
-import { mapInSlices } from '../each.js';
 import { addQuarantineMetrics } from './quarantine-metrics.js';
 import { addUsageMetrics } from './usage-metrics.js';
 
-/** The kubelet's, and below them those that a mount without exec needs. */
+/** The kubelet's buckets, and smaller ones, since a mount here takes about a millisecond. */
 const BUCKETS = [0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 15, 25, 50, 120, 300, 600];
 
 const OPERATION_NAMES: Record<OperationName, string> = {
@@ -21,12 +20,10 @@ const OPERATION_NAMES: Record<OperationName, string> = {
 
 export function timeOperations(metrics: Metrics): Around {
   const observe = metrics.histogram(
-    {
-      name: 'storage_operation_duration_seconds',
-      help: 'How long each attempt at a storage operation took.',
-      labelNames: ['volume_plugin', 'operation_name', 'status'],
-    },
+    'storage_operation_duration_seconds',
+    'How long each attempt at a storage operation took.',
     BUCKETS,
+    ['volume_plugin', 'operation_name', 'status'],
   );
   return async (name, plugin, run) => {
     const operation_name = OPERATION_NAMES[name];
@@ -37,24 +34,18 @@ export function timeOperations(metrics: Metrics): Around {
       status = 'success';
       return result;
     } finally {
-      observe(
-        { volume_plugin: plugin, operation_name, status },
-        (performance.now() - startedAt) / 1000,
-      );
+      const seconds = (performance.now() - startedAt) / 1000;
+      observe({ volume_plugin: plugin, operation_name, status }, seconds);
     }
   };
 }
 
 export function countEvents(metrics: Metrics): (event: VolumeEvent) => void {
-  const countDetach = metrics.counter({
-    name: 'mountwarden_lazy_detaches_total',
-    help: 'Mounts that were detached lazily.',
-  });
-  const countWarning = metrics.counter({
-    name: 'mountwarden_warnings_total',
-    help: 'Warning events.',
-    labelNames: ['reason'],
-  });
+  const countDetach = metrics.counter(
+    'mountwarden_lazy_detaches_total',
+    'Mounts that were detached lazily.',
+  );
+  const countWarning = metrics.counter('mountwarden_warnings_total', 'Warning events.', 'reason');
   return ({ type, reason }) => {
     if (reason === 'LazilyDetached') countDetach();
     if (type === 'Warning') countWarning({ reason });
@@ -99,35 +90,26 @@ export async function addVolumeMetrics(
 ): Promise<void> {
   let counts = noCounts();
   metrics.beforeScrape(async () => void (counts = await inSlices(countAll(catalog))));
-  const gauge = (
-    name: string,
-    help: string,
-    read: () => number | Iterable<Sample>,
-    ...labelNames: string[]
-  ) => metrics.gauge({ name, help, labelNames }, read);
+  const gauge = metrics.gauge.bind(metrics);
+  const { reconciler } = engine.core;
   const { namespace } = engine.root.place;
 
   gauge(
     'volume_manager_total_volumes',
     'Volumes that are wanted, and that are there.',
     () => counts.volumes,
-    'plugin_name',
-    'state',
   );
-  gauge('mountwarden_pods', 'Pods, by phase.', () => counts.pods, 'phase');
-  gauge('mountwarden_devices', 'Devices, by phase.', () => counts.devices, 'phase');
+  gauge('mountwarden_pods', 'Pods, by phase.', () => counts.pods);
+  gauge('mountwarden_devices', 'Devices, by phase.', () => counts.devices);
   gauge(
     'mountwarden_stuck_volumes',
     'Volumes that wait or have failed, by reason.',
     () => counts.stuck,
-    'phase',
-    'reason',
   );
   gauge(
     'mountwarden_stale_volumes',
     'Volumes that kept their old contents when an update failed, by reason.',
     () => counts.stale,
-    'reason',
   );
   gauge('mountwarden_threads', 'Threads for system calls.', () => namespace.load().threads);
   gauge(
@@ -135,15 +117,11 @@ export async function addVolumeMetrics(
     'Threads that have been in one call for over 2 s.',
     () => namespace.load().stuck,
   );
-  gauge(
-    'mountwarden_operations_running',
-    'Operations in flight.',
-    () => engine.core.reconciler.load().running,
-  );
+  gauge('mountwarden_operations_running', 'Operations in flight.', () => reconciler.load().running);
   gauge(
     'mountwarden_operations_queued',
     'Operations that wait for a slot.',
-    () => engine.core.reconciler.load().queued,
+    () => reconciler.load().queued,
   );
   gauge(
     'mountwarden_desired_state_problems',
@@ -154,13 +132,11 @@ export async function addVolumeMetrics(
     Number(catalog.isComplete),
   );
 
-  const found = await mapInSlices(catalog.pods(), ({ volumes }) => volumes.length);
-  metrics.counter({
-    name: 'reconstruct_volume_operations_total',
-    help: 'Volumes that were found at start.',
-  })(
+  let found = 0;
+  await mapInSlices(catalog.pods(), ({ volumes }) => void (found += volumes.length));
+  metrics.counter('reconstruct_volume_operations_total', 'Volumes that were found at start.')(
     {},
-    found.reduce((total, count) => total + count, 0),
+    found,
   );
   addUsageMetrics(metrics, engine);
   addQuarantineMetrics(metrics, engine.root.place);

@@ -45,7 +45,8 @@ export class Guard implements Probes {
       api && new PodWatch(api, { onEnding: (pod) => this.#onEnding(pod), onReset: this.#wake });
     addProcessMetrics(this.metrics);
     this.metrics.gauge(
-      { name: 'mountwarden_guard_repairs_deferred', help: 'Repairs that wait on the rate limit.' },
+      'mountwarden_guard_repairs_deferred',
+      'Repairs that wait on the rate limit.',
       () => this.#repairs.deferred,
     );
   }

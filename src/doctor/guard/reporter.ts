@@ -38,12 +38,7 @@ export class Reporter {
     this.#logger = logger;
     this.#events = events;
     this.#settleMs = settleMs;
-    const named = (name: string, help: string, ...labelNames: string[]) => ({
-      name: `mountwarden_guard_${name}`,
-      help,
-      labelNames,
-    });
-    metrics.gauge(named('findings', 'Problems on this node now.', 'kind'), () => {
+    metrics.gauge('mountwarden_guard_findings', 'Problems on this node now.', () => {
       const counts = new Tally();
       for (const kind of FINDING_KINDS) counts.add({ kind }, 0);
       for (const { kind, loggedAt } of this.#seen.values()) {
@@ -51,20 +46,30 @@ export class Reporter {
       }
       return counts;
     });
-    metrics.gauge(named('in_doubt', '1 while nothing may be repaired, as with no pod list.'), () =>
-      Number(!this.#last || this.#last.diagnosis.doubt !== undefined),
+    metrics.gauge(
+      'mountwarden_guard_in_doubt',
+      '1 while nothing may be repaired, as with no pod list.',
+      () => Number(!this.#last || this.#last.diagnosis.doubt !== undefined),
     );
     metrics.gauge(
-      named('pod_directories', "Pod directories under the kubelet's root."),
+      'mountwarden_guard_pod_directories',
+      "Pod directories under the kubelet's root.",
       () => this.#last?.diagnosis.podDirectories ?? 0,
     );
     metrics.gauge(
-      named('last_scan_timestamp_seconds', 'When the last scan ended, in Unix time.'),
+      'mountwarden_guard_last_scan_timestamp_seconds',
+      'When the last scan ended, in Unix time.',
       () => (this.#last?.atMs ?? 0) / 1000,
     );
-    this.#countRepair = metrics.counter(named('repairs_total', 'Repairs tried.', 'outcome'));
+    this.#countRepair = metrics.counter(
+      'mountwarden_guard_repairs_total',
+      'Repairs tried.',
+      'outcome',
+    );
     this.#countNotice = metrics.counter(
-      named('interventions_total', 'Steps beyond a plain unmount.', 'reason'),
+      'mountwarden_guard_interventions_total',
+      'Steps beyond a plain unmount.',
+      'reason',
     );
     // A series that first appears at 1 shows no increase.
     for (const outcome of ['repaired', 'blocked', 'held']) this.#countRepair({ outcome }, 0);
