@@ -81,6 +81,12 @@ export function mountError(
   return Object.assign(new Error(message), { code: name, errno: -number, syscall, path });
 }
 
+/** The command line or its input is wrong, and nothing has been changed. */
+export class UsageError extends Error {
+  override readonly name = 'UsageError';
+  readonly code = 'BadUsage';
+}
+
 export function hasCode(error: unknown, ...codes: ErrorCode[]): error is MountError {
   return error instanceof Error && 'code' in error && codes.some((code) => code === error.code);
 }
@@ -91,6 +97,15 @@ export function ignoring(...codes: ErrorCode[]): (error: unknown) => undefined {
     if (!hasCode(error, ...codes)) throw error;
     return undefined;
   };
+}
+
+/** For a read whose failure, whatever the cause, only means that the answer is not known. */
+export function unlessItThrows<Result>(read: () => Result): Result | undefined {
+  try {
+    return read();
+  } catch {
+    return undefined;
+  }
 }
 
 export function messageOf(error: unknown): string {

@@ -1,6 +1,7 @@
 /** Diagnoses and repairs, for people. */
+import { podLabel } from '../service/pod-label.js';
 import type { Diagnosis, Examiner } from '../doctor/examiner.js';
-import { labelOf, type Case, type Finding } from '../doctor/finding.js';
+import { type Case, type Finding } from '../doctor/finding.js';
 import type { Repair, StepReport } from '../doctor/sweep.js';
 import { describeHolders } from '../mount/holders.js';
 import { below, isWithin } from '../base/paths.js';
@@ -44,7 +45,7 @@ function heading({ root, source }: Examiner, diagnosis: Diagnosis): string[] {
 function titleOf({ pod, path }: Pick<Case, 'pod' | 'path'>): string {
   if (!pod) return printable(path);
   const uid = pod.name === undefined ? '' : `, ${pod.uid}`;
-  return printable(`Pod ${labelOf(pod)} (${pod.state}${uid})`);
+  return printable(`Pod ${podLabel(pod)} (${pod.state}${uid})`);
 }
 
 function findingLines({ kind, path, cause, holders, next }: Finding): string[] {

@@ -3,12 +3,6 @@ import { codeOf } from './write.js';
 
 export const EXIT = { done: 0, failed: 1, badInput: 2 } as const;
 
-/** The command line or its input is wrong, and nothing has been changed. */
-export class UsageError extends Error {
-  override readonly name = 'UsageError';
-  readonly code = 'BadUsage';
-}
-
 const BAD_INPUT = new Set<unknown>([
   'BadUsage',
   'InvalidManifest',

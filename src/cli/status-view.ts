@@ -1,4 +1,5 @@
 /** Pods and devices, as tables. */
+import { podLabel } from '../service/pod-label.js';
 import type { DeviceStatus, PodStatus, VolumeStatus } from '../frontends/pods/status.js';
 import { formatDuration } from '../base/duration.js';
 import { print, printTable, type Cell, type Colour } from './output.js';
@@ -14,11 +15,8 @@ const PHASE_COLOURS: Partial<Record<string, Colour>> = {
 
 const phaseCell = (phase: string): Cell => ({ text: phase, colour: PHASE_COLOURS[phase] });
 
-export const labelOf = (pod: { name: string; namespace: string; uid: string }): string =>
-  pod.name ? `${pod.namespace}/${pod.name}` : pod.uid;
-
 const sortedPods = (pods: readonly PodStatus[]): PodStatus[] =>
-  pods.toSorted((first, second) => (labelOf(first) < labelOf(second) ? -1 : 1));
+  pods.toSorted((first, second) => (podLabel(first) < podLabel(second) ? -1 : 1));
 
 function explain(waiting: PodStatus | VolumeStatus | DeviceStatus): string {
   const { reason, message, attempts, nextRetryAt } = waiting;
@@ -31,7 +29,7 @@ const isSettled = ({ phase }: PodStatus | VolumeStatus) =>
   phase === 'ready' || phase === 'recovered';
 
 function waitsOfPod(pod: PodStatus): string[] {
-  const subject = `pod ${labelOf(pod)}`;
+  const subject = `pod ${podLabel(pod)}`;
   const lines = pod.volumes
     .filter((volume) => !isSettled(volume))
     .map((volume) => `${subject}, volume ${volume.name}: ${explain(volume)}`);
@@ -53,16 +51,16 @@ export function waitsOf(pods: readonly PodStatus[], devices: readonly DeviceStat
 export const staleOf = (pods: readonly PodStatus[]): string[] =>
   sortedPods(pods).flatMap((pod) =>
     pod.volumes.flatMap(({ name, stale }) =>
-      stale ? `pod ${labelOf(pod)}, volume ${name}: ${stale.reason}: ${stale.message}` : [],
+      stale ? `pod ${podLabel(pod)}, volume ${name}: ${stale.reason}: ${stale.message}` : [],
     ),
   );
 
 export function printVolumes(pods: readonly PodStatus[]): void {
   const rowsOf = (pod: PodStatus): Cell[][] =>
     pod.volumes.length === 0
-      ? [[labelOf(pod), '-', '-', phaseCell(pod.phase), pod.reason]]
+      ? [[podLabel(pod), '-', '-', phaseCell(pod.phase), pod.reason]]
       : pod.volumes.map(({ name, plugin, phase, reason, stale, path }) => [
-          labelOf(pod),
+          podLabel(pod),
           name,
           plugin.replace('kubernetes.io/', ''),
           phaseCell(phase),

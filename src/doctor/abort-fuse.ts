@@ -1,8 +1,7 @@
 /**
- * A detach doesn't wake a kubelet that already waits on a hung FUSE mount, so the node would stay
- * frozen. Only ending the connection does. That breaks every mount of the filesystem, so it is
- * done only where the mounts that are about to go are all that it has, and nothing is built on
- * them. Then the last unmount would end the connection too, but for the callers that wait on it.
+ * A lazy unmount doesn't wake a kubelet that is stuck on a hung FUSE mount. Only aborting the FUSE
+ * connection does. That breaks every mount of the filesystem, so it is done only if all of them
+ * are about to be unmounted anyway, and nothing but the kubelet uses them.
  */
 import { ignoring } from '../base/errors.js';
 import { MNT } from '../mount/flags.js';
@@ -31,7 +30,7 @@ async function hasOtherUsers(
   const scan = await scanProcesses(namespace);
   const all = scan.views.flatMap(({ table }) => table.ofDevice(mount));
   if (scan.isCutShort || all.length === 0) return true;
-  // Twins, and copies in other namespaces, spell the root in their own way.
+  // Propagated copies, here or in other namespaces, may have the root under another path.
   const tail = `/${boundary.parent.name}/${boundary.name}/`;
   if (all.some(({ target }) => !`${target}/`.includes(tail))) return true;
   // Each of these may have writes that the server has yet to take.

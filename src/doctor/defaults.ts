@@ -6,7 +6,7 @@ import { DEFAULT_KUBELET_ROOT } from './kubelet-root.js';
 export type Credentials =
   { kind: 'kubeconfig'; path: string } | { kind: 'service-account' } | { kind: 'none' };
 
-export interface Surroundings {
+export interface CredentialHints {
   /** The root as the operator gave it, if they did. */
   root: string | undefined;
   /** The running kubelet that serves the root. */
@@ -30,7 +30,12 @@ const KUBECONFIGS = [
  * Never $KUBECONFIG or ~/.kube/config, nor the node's credentials for a root that is not the
  * node's: in another cluster's list, every pod here would seem to be gone.
  */
-export function defaultCredentials({ root, kubelet, env, prefix = '' }: Surroundings): Credentials {
+export function defaultCredentials({
+  root,
+  kubelet,
+  env,
+  prefix = '',
+}: CredentialHints): Credentials {
   const isNodesRoot = kubelet !== undefined || root === undefined || root === DEFAULT_KUBELET_ROOT;
   if (!isNodesRoot) return { kind: 'none' };
   if (env['KUBERNETES_SERVICE_HOST'] && existsSync(prefix + TOKEN)) {

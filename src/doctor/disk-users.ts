@@ -1,6 +1,6 @@
 /**
- * Removing a mount point detaches its copies in other namespaces. An idle copy then lets go of its
- * disk. One that is in use doesn't, and nothing is left to show who has it.
+ * Removing a mount point lazily detaches its copies in other mount namespaces. A copy that is in
+ * use then keeps the disk busy, and no mount table shows it any more. So users are sought first.
  */
 import { describeHolders } from '../mount/holders.js';
 import { holdersOfDevice } from '../mount/holders/match.js';
@@ -24,10 +24,8 @@ export async function findDiskUsers({ place }: Site): Promise<VolumeError | unde
     const scan = await scanProcesses(namespace);
     const subject = `${disk.target} stays, since`;
     if (scan.isCutShort) {
-      return new VolumeError(
-        'Busy',
-        `${subject} the search for users of ${disk.source} did not finish`,
-      );
+      const message = `${subject} the search for users of ${disk.source} did not finish`;
+      return new VolumeError('Busy', message);
     }
     const found = holdersOfDevice(scan, disk, { nodes: [], departed: namespace.index.departed });
     const users = found.filter(

@@ -1,22 +1,22 @@
 /** Looks at a kubelet's root and says what is wrong. It changes nothing. */
+import { UsageError } from '../base/errors.js';
 import { shareFresh } from '../base/share-fresh.js';
 import { namesIn } from '../teardown/consumer-directory.js';
 import { groupBy } from '../base/collections.js';
-import { DoctorInputError } from './errors.js';
 import type { Case, PodRef } from './finding.js';
 import { uidOfPath, type KubeletRoot } from './kubelet-root.js';
-import { choose } from './pods/choose.js';
+import { choosePod } from './pods/choose.js';
 import { doubtAboutCoverage } from './pods/coverage.js';
 import { doubtful, type PodList, type PodSource } from './pods/pod-list.js';
 import { bareStagingCase, bareStagingDirectories, matchBareStaging } from './rules/bare-staging.js';
 import { deviceCases } from './rules/devices.js';
-import { heldPodCase, podCase } from './rules/pod-case.js';
+import { finalizerCase, podCase } from './rules/pod-case.js';
 import { stagingCases } from './rules/staging.js';
-import { isNewerThan, isStopped, judge } from './standing.js';
+import { isNewerThan, isStopped, judgePod } from './pod-state.js';
 import { mountPointOf, readPodDirectories, type PodDirectory } from './survey/directories.js';
-import { holdersFrom, NO_HOLDERS, scanForHolders } from './survey/holders.js';
+import { HOLDER_SEARCH_MS, NO_HOLDERS, searchForHolders } from './survey/holders.js';
 import { startMountSurvey, type MountSurvey } from './survey/mounts.js';
-import { POD_LOGS, recallNames } from './survey/pod-names.js';
+import { POD_LOGS, recallNames, type RecalledName } from './survey/pod-names.js';
 import { uidsInStaticManifests } from './survey/static-pods.js';
 import { surveyWorkloads, type Workloads } from './survey/workloads.js';
 
@@ -29,7 +29,7 @@ export interface ExaminerOptions {
   whyNoSource?: string | undefined;
   probeTimeoutMs?: number | undefined;
   scanTimeoutMs?: number | undefined;
-  overridesDrivers?: boolean | undefined;
+  overrideDrivers?: boolean | undefined;
   podLogs?: string | undefined;
 }
 
@@ -52,7 +52,7 @@ export interface Diagnosis {
 }
 
 /** By uid, for the pods that the list lacks. */
-type Names = ReadonlyMap<string, Pick<PodRef, 'name' | 'namespace'>>;
+type Names = ReadonlyMap<string, Partial<RecalledName>>;
 
 const newerThan = (list: PodList, directories: readonly PodDirectory[]): string[] =>
   directories
@@ -62,7 +62,7 @@ const newerThan = (list: PodList, directories: readonly PodDirectory[]): string[
 export class Examiner {
   readonly root: KubeletRoot;
   readonly source: PodSource | undefined;
-  /** Never older than the call. */
+  /** Callers share a survey, but only one that starts after they asked. */
   readonly workloads: () => Promise<Workloads>;
   readonly #options: ExaminerOptions;
   readonly #probeTimeoutMs: number;
@@ -101,7 +101,7 @@ export class Examiner {
     const written = bare
       .filter(({ hasFiles }) => hasFiles)
       .map(({ path }) => bareStagingCase(path));
-    const held = this.#heldPods(await listing, directories);
+    const held = this.#finalizerCases(await listing, directories);
     return { ...pods, cases: [...pods.cases, ...held, ...staged, ...written, ...devices] };
   }
 
@@ -136,14 +136,14 @@ export class Examiner {
   readonly #list = async (): Promise<PodList> =>
     this.source?.list() ?? doubtful(this.#options.whyNoSource ?? 'there is no pod list');
 
-  /** A file may list every node's pods. Ours is the one that the pods with a directory are on. */
-  #heldPods(list: PodList, directories: readonly PodDirectory[]): Case[] {
+  /** A file may list every node's pods, so this node is taken from a pod that has a directory here. */
+  #finalizerCases(list: PodList, directories: readonly PodDirectory[]): Case[] {
     const uids = new Set(directories.map(({ uid }) => uid));
     const listed = [...new Set(list.pods.values())];
     const node = this.source?.node ?? listed.find(({ uid }) => uids.has(uid))?.nodeName;
     return listed
       .filter(({ uid, nodeName }) => node !== undefined && nodeName === node && !uids.has(uid))
-      .flatMap((pod) => heldPodCase(this.root.pods, pod, false));
+      .flatMap((pod) => finalizerCase(this.root.pods, pod, false));
   }
 
   async #examineStaging(list: PodList, newer: string[], only?: string): Promise<Case[]> {
@@ -155,7 +155,7 @@ export class Examiner {
       list,
       workloads,
       probeTimeoutMs: this.#probeTimeoutMs,
-      overridesDrivers: this.#options.overridesDrivers ?? false,
+      overrideDrivers: this.#options.overrideDrivers ?? false,
       newer,
       only,
     });
@@ -170,7 +170,7 @@ export class Examiner {
       ...new Set(list.pods.values()),
       ...unlisted.map((each) => ({ uid: each.uid, ...names.get(each.uid) })),
     ];
-    const uid = choose(wanted, candidates, list.doubt);
+    const uid = choosePod(wanted, candidates, list.doubt);
     const directories = all.filter((each) => each.uid === uid);
     const survey = await this.#surveyMounts([uid]);
     const known = { names, isNamed: true };
@@ -179,10 +179,10 @@ export class Examiner {
     if (directories.length > 0 || !listed) return diagnosis;
 
     const { name, namespace, nodeName } = listed;
-    const cases = heldPodCase(this.root.pods, listed, true);
+    const cases = finalizerCase(this.root.pods, listed, true);
     if (cases.length === 0) {
       const whose = nodeName ? `. It is assigned to node ${nodeName}` : '';
-      throw new DoctorInputError(`${namespace}/${name} has no directory under this root${whose}`);
+      throw new UsageError(`${namespace}/${name} has no directory under this root${whose}`);
     }
     return { ...diagnosis, cases };
   }
@@ -202,55 +202,44 @@ export class Examiner {
     { isNamed = false, names }: { isNamed?: boolean; names?: Names } = {},
   ): Promise<Diagnosis> {
     const { root } = this;
-    const { list, standings, workloads } = await this.#judgeAll(directories, await listing, names);
-    const wantsHolders = ({ directory, pod, processes }: (typeof standings)[number]): boolean => {
+    const { list, verdicts, workloads } = await this.#judgeAll(directories, await listing, names);
+    const wantsHolders = ({ directory, pod, processes }: (typeof verdicts)[number]): boolean => {
       const mayBeStopped =
         isStopped(pod.state) || (pod.state === 'unknown' && processes.length === 0);
       // A completed pod's directory stays, empty, for as long as its Job does.
       const isEmptied = directory.volumes.length + directory.subPaths.length === 0;
       return mayBeStopped && (!isEmptied || isNamed || pod.state === 'orphaned');
     };
-    const scan =
-      standings.some(wantsHolders) && (await scanForHolders(root, this.#options.scanTimeoutMs));
-    const holdersOf = scan && holdersFrom(root, scan, host);
+    const timeoutMs = this.#options.scanTimeoutMs ?? HOLDER_SEARCH_MS;
+    const holdersOf =
+      verdicts.some(wantsHolders) && (await searchForHolders(root, host, timeoutMs));
     const byPod = groupBy(mounts, ({ target }) => uidOfPath(root, target));
     const bareStagingOf = await matchBareStaging(root, table);
-    const ailments = await probing;
+    const faults = await probing;
 
     const cases: Case[] = [];
-    for (const standing of standings) {
-      const { pod, directory, ageMs, listed, processes } = standing;
-      const { uid } = pod;
+    for (const verdict of verdicts) {
+      const { uid } = verdict.pod;
       const own = byPod.get(uid) ?? [];
       const found = podCase({
-        pod,
-        directory,
-        ageMs,
-        listed,
-        processes,
+        ...verdict,
         place: root.pods.child(uid),
         table,
         mounts: own,
-        ailments,
-        holders: holdersOf && wantsHolders(standing) ? await holdersOf(uid, own) : NO_HOLDERS,
+        faults,
+        holders: holdersOf && wantsHolders(verdict) ? await holdersOf(uid, own) : NO_HOLDERS,
         kubelet: workloads.kubelet,
         bareStagingOf,
         isNamed,
-        overridesDrivers: this.#options.overridesDrivers ?? false,
+        overrideDrivers: this.#options.overrideDrivers ?? false,
       });
       if (found.findings.length + found.actions.length > 0 || isNamed) cases.push(found);
     }
     const doubt = list.doubt ?? workloads.doubt;
     const listAgeMs = Date.now() - list.takenMs;
     const newer = newerThan(list, directories);
-    return {
-      cases,
-      doubt,
-      listAgeMs,
-      newer,
-      podDirectories: directories.length,
-      mounts: mounts.length,
-    };
+    const podDirectories = directories.length;
+    return { cases, doubt, listAgeMs, newer, podDirectories, mounts: mounts.length };
   }
 
   async #judgeAll(directories: readonly PodDirectory[], given: PodList, recalled?: Names) {
@@ -265,25 +254,17 @@ export class Examiner {
     const staticUids =
       unlisted.length > 0
         ? await uidsInStaticManifests(mountNamespace, workloads.kubelets)
-        : new Set();
+        : new Set<string>();
 
     const nowMs = Date.now();
-    const standings = directories.map((directory) => {
+    const verdicts = directories.map((directory) => {
       const { uid, modifiedMs } = directory;
-      const isInStaticManifest = staticUids.has(uid);
-      const { state, ageMs } = judge({
-        uid,
-        modifiedMs,
-        list,
-        workloads,
-        isInStaticManifest,
-        nowMs,
-      });
+      const { state, ageMs } = judgePod({ uid, modifiedMs, list, workloads, staticUids, nowMs });
       const listed = list.pods.get(uid);
       const { name, namespace } = listed ?? names.get(uid) ?? {};
       const pod: PodRef = { uid, name, namespace, state };
       return { directory, pod, ageMs, listed, processes: workloads.byPod.get(uid) ?? [] };
     });
-    return { list, standings, workloads };
+    return { list, verdicts, workloads };
   }
 }

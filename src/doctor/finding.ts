@@ -1,7 +1,7 @@
 import type { Holder } from '../base/holder.js';
 import type { MountEntry } from '../mount/table/entry.js';
 import type { Site } from '../teardown/site.js';
-import type { PodState } from './standing.js';
+import type { PodState } from './pod-state.js';
 import type { PodDirectory } from './survey/directories.js';
 
 export const FINDING_KINDS = [
@@ -26,7 +26,6 @@ export const FINDING_KINDS = [
   'TeardownPending',
   'Unreadable',
 ] as const;
-export type FindingKind = (typeof FINDING_KINDS)[number];
 
 export interface PodRef {
   /** The name of its directory. */
@@ -37,7 +36,7 @@ export interface PodRef {
 }
 
 export interface Finding {
-  kind: FindingKind;
+  kind: (typeof FINDING_KINDS)[number];
   path: string;
   cause: string;
   holders?: readonly Holder[];
@@ -77,9 +76,4 @@ export interface Case {
 /** A case that has no repair, as yet. */
 export function caseOf(path: string, findings: Finding[] = [], pod?: PodRef): Case {
   return { path, pod, findings, actions: [], spared: [], ageMs: 0 };
-}
-
-export function labelOf({ uid, name, namespace }: Omit<PodRef, 'state'>): string {
-  if (name === undefined) return uid;
-  return namespace === undefined ? name : `${namespace}/${name}`;
 }

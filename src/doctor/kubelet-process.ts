@@ -8,7 +8,7 @@ import * as steps from '../mount/steps.js';
 import { pathInFilesystem } from '../mount/table/entry.js';
 import { DEFAULT_KUBELET_ROOT } from './kubelet-root.js';
 import { hostOf } from './survey/mounts.js';
-import { textOf } from './survey/node-files.js';
+import { textOf, tryAt } from './survey/node-files.js';
 
 export interface Process {
   pid: number;
@@ -30,7 +30,7 @@ export interface Kubelet {
   manifests?: string | undefined;
 }
 
-/** RKE2 and k0s start a plain one. */
+/** A kubelet that is a process of its own, as it also is under RKE2 and k0s. */
 const KUBELET_COMMAND = /^(kubelet([-_.]v?\d.*)?|hyperkube)$/;
 /** These run it inside a program of their own, whose command line need not tell its root. */
 const EMBEDDING_COMMAND = /^(kubelite|microshift|edgecore|k3s([-_. ].*)?)$/;
@@ -98,7 +98,7 @@ async function describe(namespace: MountNamespace, { pid, command }: Process): P
     isCertain: true,
     startedMs: Date.now() - 1000 * (uptime - startTicks / TICKS_PER_SECOND),
     root: pathOf('root-dir') ?? DEFAULT_KUBELET_ROOT,
-    // Any user can name a process so, and a kubeconfig can name a program for us to run.
+    // Any user can call a process kubelet, and a kubeconfig can name a program for us to run.
     kubeconfig: uid === 0 || uid === process.geteuid?.() ? pathOf('kubeconfig') : undefined,
     config: pathOf('config'),
     configDirectory: pathOf('config-dir'),
@@ -108,9 +108,7 @@ async function describe(namespace: MountNamespace, { pid, command }: Process): P
 }
 
 async function identityOf(namespace: MountNamespace, path: string): Promise<string | undefined> {
-  const [status] = await Place.at(namespace, path)
-    .run([steps.stat()], { timeoutMs: READ_TIMEOUT_MS })
-    .catch(() => []);
+  const status = await tryAt(namespace, path, steps.stat());
   return status && `${status.major}:${status.minor}:${status.inode}`;
 }
 
@@ -123,7 +121,7 @@ async function mayReach(namespace: MountNamespace, pid: number, path: string): P
     (character) => `\\${character.charCodeAt(0).toString(8).padStart(3, '0')}`,
   );
   try {
-    // Any user may read this one.
+    // Any user may read a process's mountinfo.
     const [table] = await inProc(pid, [steps.readFile('mountinfo')]);
     const roots = new RegExp(`^\\d+ \\d+ ${host.major}:${host.minor} (\\S+)`, 'gm');
     return [...table.toString().matchAll(roots)].some(([, root = '']) => isWithin(ours, root));
@@ -157,7 +155,7 @@ export async function findKubelets(
     if (root === undefined || servesAnother || !(await mayReach(namespace, pid, root))) continue;
     found.push({ pid, startedMs: Infinity, ...kubelet, root, isCertain: false });
   }
-  // One that started later tracks more of what is on disk.
+  // The newest is the cautious choice: a kubelet tracks the volumes that were there at its start.
   return found.sort(
     (a, b) => Number(b.isCertain) - Number(a.isCertain) || b.startedMs - a.startedMs,
   );

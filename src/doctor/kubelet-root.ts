@@ -1,11 +1,10 @@
-import { hasCode, messageOf } from '../base/errors.js';
+import { hasCode, messageOf, UsageError } from '../base/errors.js';
 import type { MountNamespace } from '../mount/namespace.js';
 import { below, isWithin } from '../base/paths.js';
 import { Place } from '../mount/place.js';
 import * as steps from '../mount/steps.js';
 import * as layout from '../store/layout.js';
 import { absoluteRoot, MARK } from '../store/root.js';
-import { DoctorInputError } from './errors.js';
 
 export const DEFAULT_KUBELET_ROOT = '/var/lib/kubelet';
 const ANSWER_TIMEOUT_MS = 5000;
@@ -34,7 +33,7 @@ export async function openKubeletRoot(
   const pins: { close(): void }[] = [];
   const close = (): void => pins.splice(0).forEach((each) => each.close());
   const pin = async (path: string): Promise<Place> => {
-    // Pinning has no deadline, and neither has anything after it.
+    // Later calls have no timeout, so a hung filesystem must be caught here.
     await Place.at(namespace, path)
       .run([steps.list('', 1)], { timeoutMs: ANSWER_TIMEOUT_MS })
       .catch((error: unknown) => {
@@ -49,12 +48,12 @@ export async function openKubeletRoot(
     const place = await pin(absoluteRoot(namespace, given));
     const [names] = await place.run([steps.list()]);
     if (names.includes(MARK)) {
-      throw new DoctorInputError(
+      throw new UsageError(
         `${given} belongs to \`mountwarden run\`, not to a kubelet. Use \`mountwarden status\``,
       );
     }
     if (!names.includes(layout.PODS)) {
-      throw new DoctorInputError(`${given} is not a kubelet's root: it has no pods directory`);
+      throw new UsageError(`${given} is not a kubelet's root: it has no pods directory`);
     }
     // Either may be a symlink to another disk, or a mount of its own.
     const pods = await pin(place.child(layout.PODS).path);
@@ -64,10 +63,10 @@ export async function openKubeletRoot(
   } catch (error) {
     close();
     if (hasCode(error, 'EACCES')) {
-      throw new DoctorInputError(`${given} can't be read by this user. Run as root`);
+      throw new UsageError(`${given} can't be read by this user. Run as root`);
     }
     if (hasCode(error, 'ENOENT', 'ENOTDIR', 'ELOOP')) {
-      throw new DoctorInputError(
+      throw new UsageError(
         `no kubelet root at ${given} (${messageOf(error)}). Name it with --kubelet-root`,
       );
     }

@@ -1,9 +1,8 @@
 /** From the operator's options, and the defaults for the rest, to an examiner. */
 import { hostname } from 'node:os';
-import { messageOf } from '../base/errors.js';
+import { messageOf, UsageError } from '../base/errors.js';
 import { MountNamespace } from '../mount/namespace.js';
 import { defaultCredentials, defaultNodeName } from './defaults.js';
-import { DoctorInputError } from './errors.js';
 import { Examiner, type ExaminerOptions } from './examiner.js';
 import { findKubelets, listProcesses, type Kubelet } from './kubelet-process.js';
 import { DEFAULT_KUBELET_ROOT, openKubeletRoot } from './kubelet-root.js';
@@ -15,7 +14,7 @@ const API_TIMEOUT_MS = 10_000;
 
 export interface OpenOptions extends Pick<
   ExaminerOptions,
-  'probeTimeoutMs' | 'scanTimeoutMs' | 'overridesDrivers' | 'podLogs'
+  'probeTimeoutMs' | 'scanTimeoutMs' | 'overrideDrivers' | 'podLogs'
 > {
   kubeletRoot?: string | undefined;
   pods?: string | undefined;
@@ -51,8 +50,8 @@ async function openSource(
       options.node ?? defaultNodeName({ certificateSubject, kubelet, hostname: hostname() });
     return { source: new ApiSource(client, node) };
   } catch (error) {
-    // A default that doesn't work out is no reason to withhold all that needs no list.
-    if (options.kubeconfig !== undefined || !(error instanceof DoctorInputError)) throw error;
+    // If the default credentials fail, the checks that need no pod list can still run.
+    if (options.kubeconfig !== undefined || !(error instanceof UsageError)) throw error;
     return without(error.message);
   }
 }
@@ -61,7 +60,7 @@ function join(path: string | undefined): MountNamespace {
   try {
     return MountNamespace.acquire(path);
   } catch (error) {
-    throw new DoctorInputError(`the mount namespace can't be joined: ${messageOf(error)}`);
+    throw new UsageError(`the mount namespace can't be joined: ${messageOf(error)}`);
   }
 }
 
@@ -80,7 +79,7 @@ export async function openExaminer(
       options.kubeletRoot === undefined ? await findKubelets(namespace, processes) : [];
     const roots = [...new Set(running.map(({ root }) => root))];
     if (roots.length > 1) {
-      throw new DoctorInputError(`kubelets run on ${roots.join(' and ')}. Give --kubelet-root`);
+      throw new UsageError(`kubelets run on ${roots.join(' and ')}. Give --kubelet-root`);
     }
     const path = options.kubeletRoot ?? roots[0] ?? DEFAULT_KUBELET_ROOT;
     const root = await openKubeletRoot(namespace, path);

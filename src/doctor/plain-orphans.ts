@@ -1,6 +1,6 @@
 /**
- * Orphans with nothing mounted and nothing to keep, as a reboot leaves by the thousand. Many share
- * one look, and each goes in one trip to a thread.
+ * A fast path for orphans with nothing mounted and nothing to keep, which a reboot leaves by the
+ * thousand. They are examined in groups, called waves, and each is removed by one batch of steps.
  */
 import type { Place } from '../mount/place.js';
 import * as steps from '../mount/steps.js';
@@ -11,11 +11,17 @@ import { mapLimited } from '../base/collections.js';
 import type { Examiner } from './examiner.js';
 import type { Case } from './finding.js';
 import { contentsOf, mountPointOf, type PodDirectory } from './survey/directories.js';
-import { execute, waitOf, type Repair, type StepReport, type SweepOptions } from './sweep.js';
+import {
+  carryOut,
+  msUntilOldEnough,
+  type Repair,
+  type StepReport,
+  type SweepOptions,
+} from './sweep.js';
 
 const WAVE = { least: 32, most: 500 };
 const REMOVALS_AT_ONCE = 8;
-/** A look allows removals to start for as long as it took, or this long. The rest get a new one. */
+/** A diagnosis is trusted for as long as it took, or this long. Pods not reached get a new one. */
 const LEAST_WAVE_MS = 100;
 
 /** It deletes only what is disposable, and the kernel stops it at a mount or at any other file. */
@@ -69,14 +75,14 @@ async function removeWave(
   const late: string[] = [];
   await mapLimited(diagnosis.cases, REMOVALS_AT_ONCE, async (subject) => {
     const directory = subject.plainDirectory;
-    if (!directory || waitOf(subject, options) > 0) return;
+    if (!directory || msUntilOldEnough(subject, options) > 0) return;
     const { uid } = directory;
     if (byPod.has(uid) || bound.has(uid)) return;
     if (performance.now() > endsAt) return void late.push(uid);
-    // A removal that fails may have deleted files and reset the age, so a later look won't do.
+    // A removal that fails may have deleted files and reset the age, so it is finished now.
     const repair = await pods.run(removalOf(pods.child(uid), directory)).then(
       () => reportOf(subject),
-      () => execute(examiner, subject, options),
+      () => carryOut(examiner, subject, options),
     );
     repairs.push(repair);
   });

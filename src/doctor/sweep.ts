@@ -57,7 +57,10 @@ const UNTOUCHABLE: Partial<Record<PodRef['state'], string>> = {
 };
 
 /** How long until the case is old enough to repair. */
-export function waitOf({ pod, ageMs }: Case, { minAgeMs, isNamed }: SweepOptions): number {
+export function msUntilOldEnough(
+  { pod, ageMs }: Case,
+  { minAgeMs, isNamed }: SweepOptions,
+): number {
   return isNamed && pod?.state === 'terminating' ? 0 : Math.max(0, minAgeMs - ageMs);
 }
 
@@ -67,7 +70,7 @@ function reasonToHold(subject: Case, doubt: string | undefined, options: SweepOp
   const reason = (state && UNTOUCHABLE[state]) ?? doubt;
   if (reason !== undefined) return reason;
   if (subject.actions.length === 0) return 'there is nothing that sweep may do';
-  if (waitOf(subject, options) === 0) return undefined;
+  if (msUntilOldEnough(subject, options) === 0) return undefined;
   return `its age is ${formatDuration(subject.ageMs)}, and --min-age is ${formatDuration(options.minAgeMs)}`;
 }
 
@@ -90,8 +93,8 @@ async function plan(subject: Case, reason: string | undefined): Promise<Repair> 
   return { ...base, outcome: 'planned', steps };
 }
 
-/** A stopped pod never starts again by the cluster's doing, so only the kernel is asked anew. */
-function objection({ byPod, doubt }: Workloads, pod: PodRef | undefined): string | undefined {
+/** The cluster never restarts a stopped pod, so only its processes are checked again. */
+function reasonToStop({ byPod, doubt }: Workloads, pod: PodRef | undefined): string | undefined {
   const running = pod && byPod.get(pod.uid)?.[0];
   return running ? `${running.command} (pid ${running.pid}) runs in the pod` : doubt;
 }
@@ -104,8 +107,8 @@ async function attempt(action: Action, policy: TeardownPolicy) {
   return inUse ?? unmountSite(site, policy);
 }
 
-/** Takes a case's actions as they stand. The caller answers for the pod's having stopped. */
-export async function execute(
+/** Takes a case's actions with no new diagnosis. The caller has made sure that the pod has stopped. */
+export async function carryOut(
   examiner: Examiner,
   subject: Case,
   { detachAfterMs, signal }: SweepOptions,
@@ -119,8 +122,8 @@ export async function execute(
     const hung = [...(action.hung ?? [])];
     for (;;) {
       const workloads = await examiner.workloads();
-      const objected = objection(workloads, subject.pod);
-      if (objected !== undefined) return objected;
+      const reason = reasonToStop(workloads, subject.pod);
+      if (reason !== undefined) return reason;
       const { kubelet } = workloads;
       for (const mount of hung.splice(0)) {
         const notice = kubelet && (await abortIfUnshared(action.site.boundary, mount, kubelet));
@@ -167,10 +170,10 @@ export async function repairCase(
   const { current, doubt } = await examiner.reexamine(proposed);
   if (!current) return plan(proposed, doubt ?? 'it no longer needs repair');
   const reason = reasonToHold(current, doubt, options);
-  return reason === undefined ? execute(examiner, current, options) : plan(current, reason);
+  return reason === undefined ? carryOut(examiner, current, options) : plan(current, reason);
 }
 
-export async function sweep(
+export async function sweepCases(
   examiner: Examiner,
   { cases, doubt }: Diagnosis,
   options: SweepOptions & { apply: boolean },

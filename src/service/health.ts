@@ -1,6 +1,6 @@
 /** /metrics, /healthz and /readyz. */
 import type { IncomingMessage, ServerResponse } from 'node:http';
-import { messageOf } from '../base/errors.js';
+import { messageOf, UsageError } from '../base/errors.js';
 import { listen, sendText, type Listener } from './http.js';
 import { METRICS_CONTENT_TYPE, type Metrics } from './metrics.js';
 
@@ -40,7 +40,7 @@ export function parseTcpAddress(text: string): TcpAddress {
   const [, bracketed, plain, port] = /^(?:\[([^\]]+)\]|([^:]*)):(\d{1,5})$/.exec(text) ?? [];
   if (port === undefined || Number(port) > 65_535) {
     const message = `"${text}" is not an address such as 127.0.0.1:9810, or :9810 for every interface`;
-    throw Object.assign(new Error(message), { code: 'BadUsage' });
+    throw new UsageError(message);
   }
   return { host: bracketed ?? (plain || undefined), port: Number(port) };
 }

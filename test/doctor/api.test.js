@@ -3,7 +3,7 @@ import t from 'tap';
 import { defaultCredentials, defaultNodeName } from '../../dist/doctor/defaults.js';
 import { findKubelets, flagOf, listProcesses } from '../../dist/doctor/kubelet-process.js';
 import { openExaminer } from '../../dist/doctor/open.js';
-import { sweep } from '../../dist/doctor/sweep.js';
+import { sweepCases } from '../../dist/doctor/sweep.js';
 import { MountNamespace } from '../../dist/mount/namespace.js';
 import { needsRoot, scratch } from '../support/index.js';
 import { apiServer } from './api-server.js';
@@ -22,7 +22,7 @@ t.test('only a whole list of this very node makes an orphan', needsRoot('/proc')
       ...options,
     });
     const diagnosis = await examiner.examine();
-    await sweep(examiner, diagnosis, { apply: true, minAgeMs: 0, detachAfterMs: 0 });
+    await sweepCases(examiner, diagnosis, { apply: true, minAgeMs: 0, detachAfterMs: 0 });
     close();
     return diagnosis.doubt;
   };

@@ -3,7 +3,7 @@ import { existsSync, mkdirSync, readdirSync, utimesSync } from 'node:fs';
 import t from 'tap';
 import { openExaminer } from '../../dist/doctor/open.js';
 import { removePlainOrphans } from '../../dist/doctor/plain-orphans.js';
-import { execute, sweep } from '../../dist/doctor/sweep.js';
+import { carryOut, sweepCases } from '../../dist/doctor/sweep.js';
 import { listQuarantine } from '../../dist/teardown/quarantine.js';
 import * as support from '../support/index.js';
 import { cli, HOUR_AGO, kindsOf, kubeletTree, podObject, put } from './helpers.js';
@@ -23,7 +23,7 @@ async function open(t, node, options) {
 }
 
 const sweepWith = async (examiner, options) =>
-  sweep(examiner, await examiner.examine(), { ...AT_ONCE, ...options });
+  sweepCases(examiner, await examiner.examine(), { ...AT_ONCE, ...options });
 
 t.test('a search for holders that runs out of time deletes nothing', asRoot, async (t) => {
   const node = kubeletTree(t);
@@ -207,9 +207,12 @@ t.test('what changes after the diagnosis is seen before acting', asRoot, async (
   node.items.push(podObject({ uid: relisted.uid, name: 'late', state: 'live' }));
   node.listFile();
   await holdInContainer(t, secrets[1]);
-  t.match(await sweep(examiner, diagnosis, AT_ONCE), [{ outcome: 'held' }, { outcome: 'held' }]);
+  t.match(await sweepCases(examiner, diagnosis, AT_ONCE), [
+    { outcome: 'held' },
+    { outcome: 'held' },
+  ]);
   const stale = diagnosis.cases.find(({ pod }) => pod.uid === restarted.uid);
-  t.match(await execute(examiner, stale, AT_ONCE), {
+  t.match(await carryOut(examiner, stale, AT_ONCE), {
     outcome: 'blocked',
     reason: /runs in the pod/,
   });

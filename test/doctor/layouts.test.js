@@ -36,7 +36,7 @@ t.test('a root behind a symlink that is a shared bind of itself', asRoot, async 
   live.secret();
   const orphan = node.pod('orphaned');
   orphan.secret();
-  t.equal(mountsUnder(orphan.path).length, 2, 'each mount has a twin');
+  t.equal(mountsUnder(orphan.path).length, 2, 'each mount has a propagated copy');
 
   const flags = ['--kubelet-root', `${node.base}/link/`];
   t.same(kindsOf(await node.doctor(...flags)), ['OrphanedPod']);

@@ -1,9 +1,10 @@
 /** apply and delete. */
+import { UsageError } from '../../base/errors.js';
 import { MAX_BODY_BYTES, type ChangeReport, type ObjectResult } from '../../daemon/api/protocol.js';
 import type { ObjectRef } from '../../drivers/kubernetes/objects.js';
 import { Client } from '../client.js';
 import type { RootOptions } from '../define.js';
-import { EXIT, UsageError } from '../exit.js';
+import { EXIT } from '../exit.js';
 import { complain, print, printJson, printable } from '../output.js';
 import { printVolumes } from '../status-view.js';
 import { complaintAboutUpdates, waitForPods } from '../wait-for-pods.js';

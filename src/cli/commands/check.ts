@@ -1,8 +1,8 @@
 // This calls the addon directly, since every module that it imports slows down each `check`.
-import { messageOf } from '../../base/errors.js';
+import { messageOf, UsageError } from '../../base/errors.js';
 import { createPool, dispatch } from '../../mount/native/dispatch.js';
 import { step } from '../../mount/native/step.js';
-import { EXIT, UsageError } from '../exit.js';
+import { EXIT } from '../exit.js';
 import { complain, print, printJson, printable } from '../output.js';
 
 export interface QueryOptions {

@@ -7,7 +7,6 @@ import { print, printJson } from '../output.js';
 export interface DoctorOptions extends OpenOptions {
   probeTimeout: number;
   apiTimeout: number;
-  overrideDrivers?: boolean | undefined;
   json?: boolean | undefined;
 }
 
@@ -19,7 +18,6 @@ export async function withExaminer(
     ...options,
     probeTimeoutMs: options.probeTimeout,
     apiTimeoutMs: options.apiTimeout,
-    overridesDrivers: options.overrideDrivers,
   });
   return work(opened.examiner).finally(() => opened.close());
 }

@@ -1,9 +1,9 @@
+import { podLabel } from '../../service/pod-label.js';
 import type { VolumeEvent } from '../../frontends/pods/events.js';
 import { Client } from '../client.js';
 import type { RootOptions } from '../define.js';
 import { EXIT } from '../exit.js';
 import { complain, paint, print, printable, printJson, printTable, type Cell } from '../output.js';
-import { labelOf } from '../status-view.js';
 
 interface EventsOptions extends RootOptions {
   follow?: boolean | undefined;
@@ -15,7 +15,7 @@ const HEADINGS = ['TIME', 'TYPE', 'REASON', 'OBJECT', 'MESSAGE'];
 const WIDTHS = [20, 7, 23, 28, 0];
 
 function cellsOf({ time, type, reason, pod, volume, device, message }: VolumeEvent): string[] {
-  const object = pod ? [labelOf(pod), volume].filter(Boolean).join(':') : (device?.id ?? '-');
+  const object = pod ? [podLabel(pod), volume].filter(Boolean).join(':') : (device?.id ?? '-');
   return [time.replace(/\.\d+/, ''), type, reason, object, message];
 }
 

@@ -1,8 +1,9 @@
+import { UsageError } from '../../base/errors.js';
 import { Guard } from '../../doctor/guard/guard.js';
 import { parseTcpAddress, serveProbes } from '../../service/health.js';
 import { createLogger, type LogOptions } from '../../service/logger.js';
 import { stopSignal } from '../../service/signals.js';
-import { EXIT, UsageError } from '../exit.js';
+import { EXIT } from '../exit.js';
 import { withExaminer } from './doctor.js';
 import type { SweepCommandOptions } from './sweep.js';
 

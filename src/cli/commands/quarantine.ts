@@ -1,5 +1,5 @@
-import { labelOf } from '../../doctor/finding.js';
-import { hasCode, ignoring, messageOf } from '../../base/errors.js';
+import { podLabel } from '../../service/pod-label.js';
+import { hasCode, ignoring, messageOf, UsageError } from '../../base/errors.js';
 import { MountNamespace } from '../../mount/namespace.js';
 import { Place } from '../../mount/place.js';
 import { PODS, QUARANTINE } from '../../store/layout.js';
@@ -8,7 +8,7 @@ import { namesIn } from '../../teardown/consumer-directory.js';
 import { isQuarantineId, listQuarantine, purgeQuarantined } from '../../teardown/quarantine.js';
 import type { RootOptions } from '../define.js';
 import { formatDuration } from '../../base/duration.js';
-import { EXIT, UsageError } from '../exit.js';
+import { EXIT } from '../exit.js';
 import { complain, print, printJson, printTable, printable } from '../output.js';
 
 interface PurgeOptions extends RootOptions {
@@ -49,7 +49,7 @@ export async function listEntries(options: RootOptions & { json?: boolean }): Pr
         time && formatDuration(ageOf(time)),
         from,
         path,
-        pod && labelOf(pod),
+        pod && podLabel(pod),
         handle,
       ]),
     );

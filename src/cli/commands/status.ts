@@ -1,4 +1,6 @@
 import { posix } from 'node:path';
+import { podLabel } from '../../service/pod-label.js';
+import { UsageError } from '../../base/errors.js';
 import type { DaemonStatus } from '../../daemon/api/protocol.js';
 import type { ContainerStatus } from '../../frontends/pods/container-mounts.js';
 import type { PodStatus } from '../../frontends/pods/status.js';
@@ -6,10 +8,10 @@ import type { Pod } from '../../drivers/kubernetes/objects.js';
 import { allContainers } from '../../drivers/kubernetes/pod-fields.js';
 import { Client } from '../client.js';
 import type { RootOptions } from '../define.js';
-import { EXIT, UsageError } from '../exit.js';
+import { EXIT } from '../exit.js';
 import { complain, print, printJson, printTable, printable } from '../output.js';
 import { runtimeArguments } from '../runtime-arguments.js';
-import { labelOf, printDevices, printVolumes, staleOf, waitsOf } from '../status-view.js';
+import { printDevices, printVolumes, staleOf, waitsOf } from '../status-view.js';
 
 interface StatusOptions extends RootOptions {
   namespace?: string | undefined;
@@ -24,10 +26,10 @@ const STALE_TITLE = 'Stale, with their old contents:';
 /** A bare name means the default namespace, or else the only one that has it. */
 function findPod(pods: PodStatus[], wanted: string): PodStatus {
   const exact = pods.filter(
-    (pod) => [pod.uid, labelOf(pod)].includes(wanted) || labelOf(pod) === `default/${wanted}`,
+    (pod) => [pod.uid, podLabel(pod)].includes(wanted) || podLabel(pod) === `default/${wanted}`,
   );
   const found = exact.length > 0 ? exact : pods.filter(({ name }) => name === wanted);
-  const labels = [...new Set(found.map(labelOf))];
+  const labels = [...new Set(found.map(podLabel))];
   if (labels.length > 1) throw new UsageError(`${wanted} could be ${labels.join(' or ')}`);
   const pod = found.find(({ phase }) => phase !== 'terminating') ?? found[0];
   if (!pod) throw new Error(`there is no pod ${wanted}`);
@@ -37,7 +39,7 @@ function findPod(pods: PodStatus[], wanted: string): PodStatus {
 /** The paths with `recursiveReadOnly: Enabled`. The OCI mounts say `rro` for IfPossible too. */
 async function mustRecurse(client: Client, pod: PodStatus, container: ContainerStatus) {
   if (!container.mounts.some(({ options }) => options.includes('rro'))) return [];
-  const { object } = await client.call<{ object: Pod }>('GET', `/v1/objects/Pod/${labelOf(pod)}`);
+  const { object } = await client.call<{ object: Pod }>('GET', `/v1/objects/Pod/${podLabel(pod)}`);
   return allContainers(object)
     .flatMap(({ name, volumeMounts }) => (name === container.name ? volumeMounts : []))
     .filter(({ recursiveReadOnly }) => recursiveReadOnly === 'Enabled')
@@ -52,7 +54,7 @@ async function printArguments(
 ): Promise<void> {
   // A runtime would bind the bare directory, and the container would write past the volume.
   if (pod.phase !== 'ready') {
-    const lines = [`${labelOf(pod)} is ${pod.phase}`, ...waitsOf([pod]).map(printable)];
+    const lines = [`${podLabel(pod)} is ${pod.phase}`, ...waitsOf([pod]).map(printable)];
     throw new Error(lines.join('\n'));
   }
   const [container, another] = pod.containers.filter((each) =>
@@ -63,12 +65,12 @@ async function printArguments(
     throw new UsageError(
       names
         ? `choose a container with -c: ${names}`
-        : `${labelOf(pod)} has no containers, so nothing says where its volumes go`,
+        : `${podLabel(pod)} has no containers, so nothing says where its volumes go`,
     );
   }
   const prepared = await client.call<ContainerStatus>(
     'POST',
-    `/v1/pods/${labelOf(pod)}/containers/${container.name}/prepare?timeoutMs=${PREPARE_MS}`,
+    `/v1/pods/${podLabel(pod)}/containers/${container.name}/prepare?timeoutMs=${PREPARE_MS}`,
     { waitMs: PREPARE_MS },
   );
   print(runtimeArguments(prepared, runtime, await mustRecurse(client, pod, prepared)));

@@ -1,5 +1,5 @@
 import { removePlainOrphans } from '../../doctor/plain-orphans.js';
-import { sweep as sweepCases } from '../../doctor/sweep.js';
+import { sweepCases } from '../../doctor/sweep.js';
 import { contextOf, repairLines } from '../doctor-view.js';
 import { EXIT } from '../exit.js';
 import { print, printJson } from '../output.js';

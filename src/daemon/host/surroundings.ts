@@ -1,5 +1,6 @@
 /** Where this process runs, which decides whether its mounts and paths are the host's. */
 import { existsSync, readFileSync, statSync } from 'node:fs';
+import { unlessItThrows } from '../../base/errors.js';
 
 export type Surroundings =
   /** In the mount namespace of the machine's init. The machine may itself be a container. */
@@ -15,16 +16,8 @@ export type Surroundings =
 const WRAPPERS = /^(tini.*|docker-init|podman-init|catatonit|dumb-init)$/;
 const MARKERS = ['/run/.containerenv', '/.dockerenv'];
 
-function attempt<Result>(read: () => Result): Result | undefined {
-  try {
-    return read();
-  } catch {
-    return undefined;
-  }
-}
-
 const identityOf = (path: string): string | undefined =>
-  attempt(() => {
+  unlessItThrows(() => {
     const { dev, ino } = statSync(path);
     return `${dev} ${ino}`;
   });
@@ -34,10 +27,10 @@ function isStartedByRuntime(): boolean {
   const initRoot = identityOf('/proc/1/root');
   if (initRoot !== undefined && initRoot !== identityOf('/')) return true;
   if (process.pid === 1) return true;
-  const init = attempt(() => readFileSync('/proc/1/comm', 'utf8').trim()) ?? '';
+  const init = unlessItThrows(() => readFileSync('/proc/1/comm', 'utf8').trim()) ?? '';
   if (process.ppid !== 1 || !WRAPPERS.test(init)) return false;
   // Init also adopts background processes. The container's own command is its first child.
-  const children = attempt(() => readFileSync('/proc/1/task/1/children', 'utf8'));
+  const children = unlessItThrows(() => readFileSync('/proc/1/task/1/children', 'utf8'));
   return children === undefined || Number.parseInt(children, 10) === process.pid;
 }
 

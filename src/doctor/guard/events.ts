@@ -1,8 +1,9 @@
 import { randomBytes } from 'node:crypto';
+import { podLabel } from '../../service/pod-label.js';
 import { messageOf } from '../../base/errors.js';
 import type { Logger } from '../../service/logger.js';
 import type { Notice } from '../../base/volume-error.js';
-import { labelOf, type PodRef } from '../finding.js';
+import { type PodRef } from '../finding.js';
 import type { ApiSource } from '../pods/api-source.js';
 import { RateLimit } from './pacing.js';
 
@@ -33,7 +34,7 @@ export class EventPoster {
       : { kind: 'Node', name: node, uid: node };
     const namespace = subject.namespace ?? 'default';
     const time = new Date().toISOString().replace(/\.\d+/, '');
-    const text = pod && !isOnPod ? `Pod ${labelOf(pod)}: ${message}` : message;
+    const text = pod && !isOnPod ? `Pod ${podLabel(pod)}: ${message}` : message;
     try {
       await client.request(`/api/v1/namespaces/${namespace}/events`, {
         apiVersion: 'v1',

@@ -117,7 +117,7 @@ export class Guard implements Probes {
   }
 
   #onEnding({ uid, deletedMs }: ListedPod): void {
-    // The next scan may come too late.
+    // A rescue races the kubelet, so it can't wait for the next scan.
     const subject = this.#latest?.cases.find(({ pod }) => pod?.uid === uid);
     const isDeleted = deletedMs !== undefined || this.#watch?.leftAt.has(uid);
     if (this.#options.apply && isDeleted && subject) this.#repairs.startRescue(subject);

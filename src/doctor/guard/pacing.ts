@@ -22,7 +22,7 @@ export class RateLimit {
   }
 }
 
-/** Keeps a repair that doesn't take from using up the rate limit. */
+/** Keeps a repair that keeps failing from using up the rate limit. */
 export class Backoff {
   readonly #entries = new Map<string, { delayMs: number; until: number }>();
 

@@ -3,7 +3,7 @@ import { messageOf } from '../../base/errors.js';
 import type { Logger } from '../../service/logger.js';
 import type { Examiner } from '../examiner.js';
 import type { Case } from '../finding.js';
-import { repairCase, waitOf, type Repair } from '../sweep.js';
+import { repairCase, msUntilOldEnough, type Repair } from '../sweep.js';
 import { Backoff, RateLimit } from './pacing.js';
 import type { Reporter } from './reporter.js';
 import { rescue } from './rescue.js';
@@ -61,7 +61,11 @@ export class Repairs {
       // An old directory says nothing of when its pod went, and the kubelet gets its turn first.
       const leftMs = pod?.state === 'orphaned' ? leftAt?.get(pod.uid) : undefined;
       const graceMs = leftMs === undefined ? 0 : leftMs + options.minAgeMs - Date.now();
-      const ownWaitMs = Math.max(waitOf(subject, options), graceMs, backoff.waitMs(path, now));
+      const ownWaitMs = Math.max(
+        msUntilOldEnough(subject, options),
+        graceMs,
+        backoff.waitMs(path, now),
+      );
       const waitMs = ownWaitMs || this.#rate.waitMs(now);
       if (waitMs === 0) {
         this.#start(subject, () => repairCase(this.#examiner, subject, options));

@@ -1,4 +1,4 @@
-/** Tells of findings and repairs: in the log, as Events and as metrics. */
+/** Reports findings and repairs: in the log, as Events and as metrics. */
 import { describeHolders } from '../../mount/holders.js';
 import type { Logger } from '../../service/logger.js';
 import { Tally, type Metrics } from '../../service/metrics.js';
@@ -33,7 +33,7 @@ export class Reporter {
   #seen = new Map<string, Seen>();
   #last: { diagnosis: Diagnosis; atMs: number } | undefined;
 
-  /** A finding is told of once it has lasted `settleMs`: every pod that ends has some for a moment. */
+  /** A finding is reported once it has lasted `settleMs`: every pod that ends has some for a moment. */
   constructor(logger: Logger, metrics: Metrics, events: EventPoster | undefined, settleMs: number) {
     this.#logger = logger;
     this.#events = events;

@@ -2,7 +2,7 @@ import { existsSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Examiner } from '../examiner.js';
 import type { Case } from '../finding.js';
-import { execute, type Repair } from '../sweep.js';
+import { carryOut, type Repair } from '../sweep.js';
 
 const POLL_MS = 10;
 const SURVEY_MS = 1000;
@@ -26,5 +26,5 @@ export async function rescue(
     while (performance.now() < surveyAt && running.some(({ pid }) => existsSync(`/proc/${pid}`)));
   }
   const actions = subject.rescue ?? [];
-  return execute(examiner, { ...subject, actions }, { minAgeMs: 0, detachAfterMs: 0, signal });
+  return carryOut(examiner, { ...subject, actions }, { minAgeMs: 0, detachAfterMs: 0, signal });
 }

@@ -10,13 +10,12 @@ import { createInterface } from 'node:readline';
 import { text as readStream } from 'node:stream/consumers';
 import { aborted } from 'node:util';
 import type { KubeConfig } from '@kubernetes/client-node';
-import { messageOf } from '../../base/errors.js';
+import { messageOf, unlessItThrows, UsageError } from '../../base/errors.js';
 import type { Credentials } from '../defaults.js';
-import { DoctorInputError } from '../errors.js';
 import { textAt } from '../json.js';
 
-export class ApiError extends Error {
-  override readonly name = 'ApiError';
+export class ApiServerError extends Error {
+  override readonly name = 'ApiServerError';
   readonly status: number;
 
   constructor(status: number, message: string) {
@@ -30,7 +29,7 @@ async function loadClient(): Promise<typeof import('@kubernetes/client-node')> {
     return await import('@kubernetes/client-node');
   } catch (error) {
     if (textAt(error, 'code') !== 'ERR_MODULE_NOT_FOUND') throw error;
-    throw new DoctorInputError(
+    throw new UsageError(
       'asking the API server needs a package that is not installed. Run ' +
         '`npm install @kubernetes/client-node@1.4` where mountwarden is installed, or use ' +
         '`kubectl get pods -A -o json` with --pods',
@@ -68,22 +67,20 @@ export class ApiClient {
       else config.loadFromCluster();
     } catch (error) {
       // The YAML parser goes on to quote the file, which holds keys.
-      throw new DoctorInputError(`${subject} can't be used: ${messageOf(error).split('\n')[0]}`);
+      throw new UsageError(`${subject} can't be used: ${messageOf(error).split('\n')[0]}`);
     }
     const server = config.getCurrentCluster()?.server;
-    if (!server) throw new DoctorInputError(`${subject} has no current context with a server`);
+    if (!server) throw new UsageError(`${subject} has no current context with a server`);
     return new ApiClient(config, server, timeoutMs);
   }
 
   get certificateSubject(): string | undefined {
     const { certData, certFile } = this.#config.getCurrentUser() ?? {};
-    try {
+    // If it can't be read, the first request will say why.
+    return unlessItThrows(() => {
       const pem = certData ? Buffer.from(certData, 'base64') : certFile && readFileSync(certFile);
       return pem ? new X509Certificate(pem).subject : undefined;
-    } catch {
-      // The first request will say what is wrong with it.
-      return undefined;
-    }
+    });
   }
 
   async request(path: string, body?: object): Promise<unknown> {
@@ -130,6 +127,9 @@ export class ApiClient {
     });
     const status = response.statusCode ?? 0;
     if (status >= 200 && status < 300) return response;
-    throw new ApiError(status, `HTTP ${status} ${reasonIn(await readStream(response))}`.trim());
+    throw new ApiServerError(
+      status,
+      `HTTP ${status} ${reasonIn(await readStream(response))}`.trim(),
+    );
   }
 }

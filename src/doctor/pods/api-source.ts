@@ -2,12 +2,12 @@ import { readFileSync } from 'node:fs';
 import { messageOf } from '../../base/errors.js';
 import { shareFresh } from '../../base/share-fresh.js';
 import { textAt } from '../json.js';
-import { ApiError, type ApiClient } from './api-client.js';
+import { ApiServerError, type ApiClient } from './api-client.js';
 import * as podList from './pod-list.js';
 
 const PAGE_SIZE = 500;
 
-export type VersionedList = podList.PodList & { resourceVersion?: string | undefined };
+type VersionedList = podList.PodList & { resourceVersion?: string | undefined };
 
 /** One node's pods, from the API server. */
 export class ApiSource implements podList.PodSource {
@@ -56,13 +56,13 @@ export class ApiSource implements podList.PodSource {
     }
   }
 
-  /** A selector for any other name gives a well-formed list without this machine's pods. */
+  /** With a wrong node name the list would look valid, and lack all of this machine's pods. */
   async #doubtAboutNode(): Promise<string | undefined> {
     let node: unknown;
     try {
       node = await this.client.request(`/api/v1/nodes/${encodeURIComponent(this.node)}`);
     } catch (error) {
-      if (!(error instanceof ApiError && error.status === 404)) throw error;
+      if (!(error instanceof ApiServerError && error.status === 404)) throw error;
     }
     if (textAt(node, 'metadata', 'name') !== this.node) {
       return `the cluster has no node named ${this.node}. Name this one with --node`;

@@ -1,8 +1,9 @@
-import { DoctorInputError } from '../errors.js';
-import { labelOf, type PodRef } from '../finding.js';
+import { podLabel } from '../../service/pod-label.js';
+import { UsageError } from '../../base/errors.js';
+import { type PodRef } from '../finding.js';
 
 /** The uid of the pod that the operator means by a name, NAMESPACE/NAME or a uid. */
-export function choose(
+export function choosePod(
   wanted: string,
   pods: readonly Omit<PodRef, 'state'>[],
   doubt: string | undefined,
@@ -14,9 +15,9 @@ export function choose(
   const [first] = matches;
   if (!first) {
     const why = doubt === undefined ? '' : `. Its uid may work, since ${doubt}`;
-    throw new DoctorInputError(`no pod on this node is known as ${wanted}${why}`);
+    throw new UsageError(`no pod on this node is known as ${wanted}${why}`);
   }
   if (matches.length === 1) return first.uid;
-  const choices = matches.map((pod) => `${labelOf(pod)} (${pod.uid})`);
-  throw new DoctorInputError(`${wanted} could be ${choices.join(' or ')}. Give the uid`);
+  const choices = matches.map((pod) => `${podLabel(pod)} (${pod.uid})`);
+  throw new UsageError(`${wanted} could be ${choices.join(' or ')}. Give the uid`);
 }

@@ -4,7 +4,7 @@ import type { Kubelet } from '../kubelet-process.js';
 import { namesInLogs } from '../survey/pod-names.js';
 import type { ListedPod, PodList } from './pod-list.js';
 
-/** The wrong list is well-formed too, and shows only against what is on the node. */
+/** A list from the wrong cluster or namespace looks valid, so it is compared with the node. */
 export async function doubtAboutCoverage(
   { pods: listed, soleNamespace }: PodList,
   node: { pods: Place; logsPath: string; kubelet: Kubelet | undefined },

@@ -1,8 +1,7 @@
 import { fstatSync, type Stats } from 'node:fs';
 import { open } from 'node:fs/promises';
 import { text as readStream } from 'node:stream/consumers';
-import { messageOf } from '../../base/errors.js';
-import { DoctorInputError } from '../errors.js';
+import { messageOf, UsageError } from '../../base/errors.js';
 import { textAt } from '../json.js';
 import * as podList from './pod-list.js';
 
@@ -11,10 +10,9 @@ function parse(text: string, takenMs: number, node: string | undefined): podList
   const { pods, hasMore } = podList.readPage(document);
   const doubt = (): string | undefined => {
     if (hasMore) return 'the pod list is one page of a longer one';
-    if (pods.length === 0) {
-      // The API server's own answer is a PodList, and is believed.
-      const isRaw = textAt(document, 'kind') === 'PodList';
-      if (!isRaw) return 'the pod list is empty, which is also what kubectl prints when it fails';
+    // The API server's own answer is a PodList, and is believed even if it is empty.
+    if (pods.length === 0 && textAt(document, 'kind') !== 'PodList') {
+      return 'the pod list is empty, which is also what kubectl prints when it fails';
     }
     const isKnown = node === undefined || pods.some(({ nodeName }) => nodeName === node);
     return isKnown ? undefined : `no pod in the list is on node ${node}`;
@@ -60,7 +58,7 @@ export async function openFileSource(
     `the pod list in ${origin} can't be used: ${messageOf(error)}`;
 
   await read().catch((error: unknown) => {
-    throw new DoctorInputError(`${explain(error)}. Give it \`kubectl get pods -A -o json\``);
+    throw new UsageError(`${explain(error)}. Give it \`kubectl get pods -A -o json\``);
   });
   const list = () => read().catch((error: unknown) => podList.doubtful(explain(error)));
   return { origin, node, list };

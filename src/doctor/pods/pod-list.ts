@@ -36,7 +36,7 @@ export interface PodSource {
   /** For people: a file's path or a server's address. */
   readonly origin: string;
   readonly node: string | undefined;
-  /** A list that is no older than the call, or as new as a file is. Trouble becomes doubt. */
+  /** A list that is no older than the call, or as new as a file is. A failure sets `doubt`. */
   list(): Promise<PodList>;
 }
 
@@ -46,7 +46,7 @@ export const doubtful = (doubt: string): PodList => ({
   takenMs: Date.now(),
 });
 
-/** Under both uids: a pod copied from a mirror pod has the hash, but a directory of its own. */
+/** By `uid` and `objectUid`: a copy of a mirror pod keeps its hash, but has its own directory. */
 export const byUid = (pods: readonly ListedPod[]): Map<string, ListedPod> =>
   new Map(pods.flatMap((pod) => [pod.uid, pod.objectUid].map((uid) => [uid, pod] as const)));
 
@@ -88,15 +88,8 @@ export function readPod(object: unknown): ListedPod {
   };
 }
 
-interface Page {
-  pods: ListedPod[];
-  next: string | undefined;
-  hasMore: boolean;
-  resourceVersion: string | undefined;
-}
-
 /** Throws on anything but a list of pods. */
-export function readPage(document: unknown): Page {
+export function readPage(document: unknown) {
   const kind = textAt(document, 'kind');
   const items = dig(document, 'items');
   if (kind === 'Status') throw new Error(`it is an error: ${textAt(document, 'message')}`);

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf } from '../../base/errors.js';
 import { dig, textAt } from '../json.js';
-import { ApiError } from './api-client.js';
+import { ApiServerError } from './api-client.js';
 import type { ApiSource } from './api-source.js';
 import { byUid, readPod, type ListedPod, type PodList } from './pod-list.js';
 
@@ -11,14 +11,14 @@ const WATCH_LIMIT_MS = 1000 * (WATCH_SECONDS + 30);
 const FIRST_RETRY_MS = 250;
 const LAST_RETRY_MS = 30_000;
 
-export interface WatchListener {
+interface WatchListener {
   /** A pod has been deleted, has completed or has gone. */
   onEnding(pod: ListedPod): void;
   /** The list has been read anew, or has fallen into doubt. */
   onReset(): void;
 }
 
-/** A node's pods, kept current. It only proposes: each repair is checked against a new list. */
+/** A node's pods, kept current. It only prompts scans: each repair is checked against a new list. */
 export class PodWatch {
   /** When each pod was seen to leave the cluster. The caller drops what it no longer needs. */
   readonly leftAt = new Map<string, number>();
@@ -44,7 +44,7 @@ export class PodWatch {
         await this.#follow(await this.#relist(), signal);
       } catch (error) {
         // An expired version is routine, and the list that follows at once makes up for it.
-        const hasExpired = error instanceof ApiError && error.status === 410;
+        const hasExpired = error instanceof ApiServerError && error.status === 410;
         if (!hasExpired && !signal.aborted) this.#reset(messageOf(error));
       }
       if (performance.now() - startedAt > LAST_RETRY_MS) retryMs = FIRST_RETRY_MS;
@@ -79,7 +79,7 @@ export class PodWatch {
         resourceVersion,
       });
       const startedAt = performance.now();
-      // AbortSignal.any would leave a little behind on `signal` with each watch.
+      // AbortSignal.any would leak a little memory on `signal` with each watch.
       const ending = new AbortController();
       const end = (): void => ending.abort();
       const limit = setTimeout(end, WATCH_LIMIT_MS);
@@ -89,10 +89,9 @@ export class PodWatch {
           resourceVersion = this.#take(event) ?? resourceVersion;
         }
       } catch (cause) {
-        if (cause instanceof ApiError && cause.status === 410) throw cause;
-        throw new Error(`the watch on ${this.#source.origin} broke: ${messageOf(cause)}`, {
-          cause,
-        });
+        if (cause instanceof ApiServerError && cause.status === 410) throw cause;
+        const message = `the watch on ${this.#source.origin} broke: ${messageOf(cause)}`;
+        throw new Error(message, { cause });
       } finally {
         clearTimeout(limit);
         signal.removeEventListener('abort', end);
@@ -106,7 +105,10 @@ export class PodWatch {
     const type = textAt(event, 'type');
     const object = dig(event, 'object');
     if (type === 'ERROR') {
-      throw new ApiError(Number(dig(object, 'code')), textAt(object, 'message') ?? 'no reason');
+      throw new ApiServerError(
+        Number(dig(object, 'code')),
+        textAt(object, 'message') ?? 'no reason',
+      );
     }
     if (type !== 'BOOKMARK') {
       const pod = readPod(object);

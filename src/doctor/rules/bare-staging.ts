@@ -10,9 +10,9 @@ import { hostOf } from '../survey/mounts.js';
 
 const STAGING_DIRECTORY = /^kubernetes\.io\/(csi\/[^/]+\/[^/]+\/globalmount$|[^/]+\/mounts\/.)/;
 
-export type BareStagingOf = (mount: MountEntry) => string | undefined;
+type BareStagingOf = (mount: MountEntry) => string | undefined;
 
-/** Tells a bind of a staging directory itself from one of a volume that is mounted there. */
+/** Finds the staging directory that a mount binds, if that was done with no volume mounted there. */
 export async function matchBareStaging(
   { plugins }: KubeletRoot,
   table: MountTable,
@@ -82,14 +82,9 @@ export async function bareStagingDirectories(
 }
 
 export function bareStagingCase(path: string): Case {
-  return caseOf(path, [
-    {
-      kind: 'FilesUnderMountPoint',
-      path,
-      cause:
-        'Nothing is mounted at this staging directory, yet it holds files. ' +
-        "A pod has written to the node's disk in place of its volume, or still does.",
-      next: 'Stop the pods that use the volume, then move the files to where they belong.',
-    },
-  ]);
+  const cause =
+    'Nothing is mounted at this staging directory, yet it holds files. ' +
+    "A pod has written to the node's disk in place of its volume, or still does.";
+  const next = 'Stop the pods that use the volume, then move the files to where they belong.';
+  return caseOf(path, [{ kind: 'FilesUnderMountPoint', path, cause, next }]);
 }

@@ -3,6 +3,7 @@
  * open, the sure test, would make a driver's mount at that moment fail.
  */
 import { readFileSync, readdirSync } from 'node:fs';
+import { unlessItThrows } from '../../base/errors.js';
 import { findHoldersOfDevice } from '../../mount/holders.js';
 import type { DeviceNumber } from '../../mount/block-steps.js';
 import { scanNamespaces } from '../../mount/holders/scan.js';
@@ -10,7 +11,7 @@ import { isWithin } from '../../base/paths.js';
 import { deviceOf, isBlockBacked } from '../../mount/table/entry.js';
 import { caseOf, type Case } from '../finding.js';
 import type { KubeletRoot } from '../kubelet-root.js';
-import { SCAN_TIMEOUT_MS } from '../survey/holders.js';
+import { HOLDER_SEARCH_MS } from '../survey/holders.js';
 import { isKubeletsCopy } from '../survey/workloads.js';
 
 interface Suspect extends DeviceNumber {
@@ -22,22 +23,13 @@ interface Suspect extends DeviceNumber {
 
 /** The disks that have a live ext4 or xfs superblock, whether or not any mount shows it. */
 function liveFilesystems(): (DeviceNumber & { source: string })[] {
-  const attempt = <Result>(read: () => Result[]): Result[] => {
-    try {
-      return read();
-    } catch {
-      return [];
-    }
-  };
   return ['ext4', 'xfs']
-    .flatMap((type) => attempt(() => readdirSync(`/sys/fs/${type}`)))
-    .flatMap((name) =>
-      attempt(() => {
-        const number = readFileSync(`/sys/class/block/${name}/dev`, 'utf8');
-        const [major = 0, minor = 0] = number.split(':').map(Number);
-        return [{ major, minor, source: `/dev/${name}` }];
-      }),
-    );
+    .flatMap((type) => unlessItThrows(() => readdirSync(`/sys/fs/${type}`)) ?? [])
+    .flatMap((name) => {
+      const number = unlessItThrows(() => readFileSync(`/sys/class/block/${name}/dev`, 'utf8'));
+      const [major = 0, minor = 0] = number?.split(':').map(Number) ?? [];
+      return number === undefined ? [] : { major, minor, source: `/dev/${name}` };
+    });
 }
 
 async function findSuspects(root: KubeletRoot, vacated: readonly string[]): Promise<Suspect[]> {
@@ -58,11 +50,10 @@ async function findSuspects(root: KubeletRoot, vacated: readonly string[]): Prom
     suspects.set(deviceOf(mount), { ...mount, path: mount.target.slice(at), how });
   }
 
+  const tables = [table, ...scan.views.map((view) => view.table)];
   const stillLive = new Set(liveFilesystems().map(deviceOf));
   for (const device of before) {
-    const isShown = [table, ...scan.views.map((view) => view.table)].some((each) =>
-      each.hasDevice(device),
-    );
+    const isShown = tables.some((each) => each.hasDevice(device));
     if (isShown || !stillLive.has(deviceOf(device))) continue;
     const left = [...index.departed.values()].findLast(
       (mount) => deviceOf(mount) === deviceOf(device),
@@ -78,18 +69,13 @@ async function findSuspects(root: KubeletRoot, vacated: readonly string[]): Prom
 /** `vacated` are the mount points of volumes that have nothing mounted on them. */
 export async function deviceCases(root: KubeletRoot, vacated: readonly string[]): Promise<Case[]> {
   const describe = async (suspect: Suspect): Promise<Case> => {
-    const { holders } = await findHoldersOfDevice(root.namespace, suspect, {
-      timeoutMs: SCAN_TIMEOUT_MS,
-    });
+    const wait = { timeoutMs: HOLDER_SEARCH_MS };
+    const { holders } = await findHoldersOfDevice(root.namespace, suspect, wait);
     const path = suspect.path ?? suspect.source;
-    const finding = {
-      kind: 'DeviceStillInUse',
-      path,
-      cause: `${suspect.source} is unmounted here, but its filesystem is still in use: ${suspect.how}.`,
-      holders,
-      next: 'Stop the holder before the disk is detached or mounted elsewhere, or it may be corrupted.',
-    } as const;
-    return caseOf(path, [finding]);
+    const cause = `${suspect.source} is unmounted here, but its filesystem is still in use: ${suspect.how}.`;
+    const next =
+      'Stop the holder before the disk is detached or mounted elsewhere, or it may be corrupted.';
+    return caseOf(path, [{ kind: 'DeviceStillInUse', path, cause, holders, next }]);
   };
   return Promise.all((await findSuspects(root, vacated)).map(describe));
 }

@@ -1,4 +1,4 @@
-/** What a pod that the cluster still has should have, and has not. sweep can't give it back. Pure. */
+/** Mounts and records that a pod in the cluster has lost. sweep can't restore them. Pure. */
 import type { Finding } from '../finding.js';
 import { contentsOf, CSI, mountPointOf } from '../survey/directories.js';
 import { describePart, isExpected, type Part, type PodFacts } from './pod-facts.js';
@@ -6,7 +6,7 @@ import { describePart, isExpected, type Part, type PodFacts } from './pod-facts.
 type VolumePart = Extract<Part, { kind: 'volume' }>;
 
 const RECREATE = 'Delete the pod, so that its volumes are set up afresh.';
-/** They mount nothing, or need not. */
+/** gitRepo, FlexVolume and other vendors' plugins need not mount anything. */
 const UNMOUNTED_PLUGINS = /repo$|flex|^(?!kubernetes\.io\/)/;
 
 function missingMount(facts: PodFacts, part: VolumePart): Finding[] {
@@ -43,7 +43,7 @@ function missingMount(facts: PodFacts, part: VolumePart): Finding[] {
 function missingRecord(facts: PodFacts, part: VolumePart): Finding[] {
   const { volume, mounts, path } = part;
   if (volume.plugin !== CSI || volume.isRaw || volume.csiRecord?.driver !== undefined) return [];
-  // One that only the table knows is hidden by another mount, or has just gone.
+  // A volume that only the mount table shows is hidden by another mount, or has just gone.
   const isSeen = facts.directory.volumes.includes(volume);
   if (!isSeen || !mounts.some((mount) => isExpected(facts, part, mount))) return [];
   const cause =

@@ -3,7 +3,7 @@ import type { Place } from '../../mount/place.js';
 import { siteOfConsumer } from '../../teardown/consumer-directory.js';
 import { caseOf, type Case } from '../finding.js';
 import type { ListedPod } from '../pods/pod-list.js';
-import { isStopped } from '../standing.js';
+import { isStopped } from '../pod-state.js';
 import { lossesOf } from './losses.js';
 import { partsOf, type PodFacts } from './pod-facts.js';
 import {
@@ -15,7 +15,7 @@ import {
   runningFinding,
 } from './pod-findings.js';
 import { remedyFor, removeObstacle, type Remedy } from './remedies.js';
-import { symptomsOf } from './symptoms.js';
+import { obstaclesIn } from './obstacles.js';
 
 export function podCase(facts: PodFacts): Case {
   const { pod, place, ageMs, directory } = facts;
@@ -30,22 +30,18 @@ export function podCase(facts: PodFacts): Case {
   const parts = partsOf(facts);
   const spared: NonNullable<Remedy['spared']>[] = [];
   for (const part of parts) {
-    const symptoms = symptomsOf(facts, part);
-    const remedy = isStopped(pod.state) ? remedyFor(facts, part, parts, symptoms) : undefined;
-    for (const symptom of symptoms) {
-      const { byHand: _, ...finding } = symptom;
-      result.findings.push({ ...finding, next: nextStep(facts, symptom, remedy) });
+    const obstacles = obstaclesIn(facts, part);
+    const remedy = isStopped(pod.state) ? remedyFor(facts, part, parts, obstacles) : undefined;
+    for (const each of obstacles) {
+      result.findings.push({ ...each, next: nextStep(facts, each, remedy) });
     }
     const isRunning = facts.processes.length > 0 && pod.state !== 'static';
-    if (isRunning && symptoms.some(({ kind }) => kind === 'DataAtRisk')) {
+    if (isRunning && obstacles.some(({ kind }) => kind === 'DataAtRisk')) {
       (result.rescue ??= []).push(...removeObstacle(facts, part));
     }
     result.findings.push(...csiFinding(facts, part), ...lossesOf(facts, part));
-    const hung = part.mounts.filter(({ id }) => facts.ailments.get(id) === 'unresponsive');
-    for (const action of remedy?.actions ?? []) {
-      action.hung = hung;
-      result.actions.push(action);
-    }
+    const hung = part.mounts.filter(({ id }) => facts.faults.get(id) === 'unresponsive');
+    for (const action of remedy?.actions ?? []) result.actions.push({ ...action, hung });
     if (remedy?.spared) spared.push(remedy.spared);
   }
   result.spared = [...new Set(spared.map(({ text }) => text))];
@@ -71,7 +67,7 @@ export function podCase(facts: PodFacts): Case {
 }
 
 /** A deleted pod whose directory the kubelet has removed, if a finalizer still holds it. */
-export function heldPodCase(pods: Place, listed: ListedPod, isNamed: boolean): Case[] {
+export function finalizerCase(pods: Place, listed: ListedPod, isNamed: boolean): Case[] {
   const { uid, name, namespace } = listed;
   const place = pods.child(uid);
   const findings = finalizerFinding({ listed, place, isNamed });

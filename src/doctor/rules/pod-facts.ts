@@ -9,7 +9,7 @@ import type { Kubelet } from '../kubelet-process.js';
 import type { ListedPod } from '../pods/pod-list.js';
 import * as directories from '../survey/directories.js';
 import type { PodHolders } from '../survey/holders.js';
-import type { Ailments } from '../survey/mounts.js';
+import type { MountFaults } from '../survey/mounts.js';
 import type { PodProcess } from '../survey/workloads.js';
 
 export interface PodFacts {
@@ -21,7 +21,7 @@ export interface PodFacts {
   processes: readonly PodProcess[];
   table: MountTable;
   mounts: readonly MountEntry[];
-  ailments: Ailments;
+  faults: MountFaults;
   holders: PodHolders;
   kubelet: Kubelet | undefined;
   /** The staging directory on the node's own disk that a mount is a bind of. */
@@ -29,7 +29,7 @@ export interface PodFacts {
   /** The operator asked about this pod, and wants to hear of causes that are not volumes. */
   isNamed: boolean;
   /** Healthy CSI mounts may be unmounted without their driver. */
-  overridesDrivers: boolean;
+  overrideDrivers: boolean;
 }
 
 export type Part = { path: string; mounts: MountEntry[] } & (
@@ -43,15 +43,11 @@ export type Part = { path: string; mounts: MountEntry[] } & (
 export function partsOf({ place, directory, mounts }: PodFacts): Part[] {
   const parts = new Map<string, Part>();
   const add = (part: Part): Part => parts.get(part.path) ?? (parts.set(part.path, part), part);
+  const pathOf = (relative: string): string => `${place.path}/${relative}`;
   const addVolume = (volume: directories.VolumeDirectory): Part =>
-    add({ kind: 'volume', volume, path: `${place.path}/${layout.volumePath(volume)}`, mounts: [] });
+    add({ kind: 'volume', volume, path: pathOf(layout.volumePath(volume)), mounts: [] });
   const addSubPaths = (name: string): Part =>
-    add({
-      kind: 'subPaths',
-      name,
-      path: `${place.path}/${layout.subPathDirectoryOf(name)}`,
-      mounts: [],
-    });
+    add({ kind: 'subPaths', name, path: pathOf(layout.subPathDirectoryOf(name)), mounts: [] });
   const partOf = ({ target }: MountEntry): Part => {
     const [top, second, third] = below(place.path, target).split('/');
     if (top === layout.SUBPATHS && second) return addSubPaths(second);

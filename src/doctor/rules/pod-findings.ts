@@ -1,9 +1,9 @@
 /** What is said of a pod as a whole, and what the operator is told to do next. Pure. */
+import { podLabel } from '../../service/pod-label.js';
 import { formatDuration } from '../../base/duration.js';
-import { labelOf, type Finding } from '../finding.js';
+import { type Finding } from '../finding.js';
 import { describePart, type Part, type PodFacts } from './pod-facts.js';
 import { isKnownToKubelet, OVERRIDE_FLAG, type Remedy } from './remedies.js';
-import type { Symptom } from './symptoms.js';
 
 /** A healthy kubelet has finished with a pod well within this. */
 const OVERDUE_MS = 60_000;
@@ -13,34 +13,34 @@ const isOverdue = (listed: PodFacts['listed']): boolean =>
   Date.now() - (listed?.deadlineMs ?? Infinity) > OVERDUE_MS;
 
 function sweepCommand({ pod }: PodFacts, flags = ''): string {
-  const subject = pod.state === 'orphaned' ? pod.uid : labelOf(pod);
+  const subject = pod.state === 'orphaned' ? pod.uid : podLabel(pod);
   return `\`mountwarden sweep ${subject} --apply${flags}\``;
 }
 
-export function nextStep(facts: PodFacts, symptom: Symptom, remedy: Remedy | undefined): string {
+export function nextStep(facts: PodFacts, obstacle: Finding, remedy: Remedy | undefined): string {
   if (!remedy) {
     return facts.pod.state === 'unknown' && facts.processes.length === 0
-      ? `If the pod is gone, sweep clears this, given a pod list. Otherwise: ${symptom.byHand}`
-      : symptom.byHand;
+      ? `If the pod is gone, sweep clears this, given a pod list. Otherwise: ${obstacle.next}`
+      : obstacle.next;
   }
   if (remedy.spared?.because === 'driver') {
     const override = sweepCommand(facts, ` ${OVERRIDE_FLAG}`);
-    const first = symptom.holders ? 'Stop the holder.' : 'Check that the CSI driver is running.';
+    const first = obstacle.holders ? 'Stop the holder.' : 'Check that the CSI driver is running.';
     return `${first} To go ahead without the driver, run ${override}.`;
   }
-  if (symptom.holders) {
+  if (obstacle.holders) {
     return (
       `Stop the holder, or run ${sweepCommand(facts)}, which detaches the mount unless that ` +
       "would hide a disk's writers."
     );
   }
-  if (symptom.kind === 'UnresponsiveMount') {
+  if (obstacle.kind === 'UnresponsiveMount') {
     return (
       `Run ${sweepCommand(facts)}, which detaches it. If new pods still don't start, the kubelet ` +
       'is caught in a call to it, and only a restart of the kubelet or of that server helps.'
     );
   }
-  const isFiles = symptom.kind === 'FilesUnderMountPoint';
+  const isFiles = obstacle.kind === 'FilesUnderMountPoint';
   return `Run ${sweepCommand(facts)}, which ${isFiles ? 'moves them to quarantine' : 'unmounts it'}.`;
 }
 
@@ -70,12 +70,8 @@ export function runningFinding(facts: PodFacts): Finding[] {
   const named = processes.slice(0, MAX_NAMED).map(({ pid, command }) => `${command} (pid ${pid})`);
   const containers = listed?.runningContainers.map((name) => `container ${name}`) ?? [];
   const running = [...containers, ...named].join(', ');
-  if (
-    pod.state !== 'lingering' &&
-    !(pod.state === 'stopping' && (facts.isNamed || isOverdue(listed)))
-  ) {
-    return [];
-  }
+  const isSlowToStop = pod.state === 'stopping' && (facts.isNamed || isOverdue(listed));
+  if (pod.state !== 'lingering' && !isSlowToStop) return [];
   const cause =
     pod.state === 'lingering'
       ? `The cluster no longer has this pod, as after a forced delete, but it still runs: ${running}.`
@@ -91,14 +87,9 @@ export function finalizerFinding(facts: Pick<PodFacts, 'listed' | 'place' | 'isN
   const { listed, place } = facts;
   if (listed?.deletedMs === undefined || listed.finalizers.length === 0) return [];
   if (!facts.isNamed && !isOverdue(listed)) return [];
-  return [
-    {
-      kind: 'Finalizer',
-      path: place.path,
-      cause: `A finalizer holds the pod, and that is not a volume's doing: ${listed.finalizers.join(', ')}.`,
-      next: 'See why the controller that owns it has not removed it.',
-    },
-  ];
+  const cause = `A finalizer holds the pod, and that is not a volume's doing: ${listed.finalizers.join(', ')}.`;
+  const next = 'See why the controller that owns it has not removed it.';
+  return [{ kind: 'Finalizer', path: place.path, cause, next }];
 }
 
 export function pendingFinding(facts: PodFacts, parts: readonly Part[]): Finding[] {

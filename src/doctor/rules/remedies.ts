@@ -1,12 +1,10 @@
 /** What sweep does about one part of a stopped pod. Pure. */
 import { below, isWithin } from '../../base/paths.js';
-import type { MountEntry } from '../../mount/table/entry.js';
 import { siteOfSubPaths, siteOfVolume } from '../../teardown/consumer-directory.js';
 import type { Site } from '../../teardown/site.js';
-import type { Action } from '../finding.js';
+import type { Action, Finding } from '../finding.js';
 import { contentsOf, CSI, mountPointOf, type VolumeDirectory } from '../survey/directories.js';
 import { isExpected, isPodsMemory, layersBelow, type Part, type PodFacts } from './pod-facts.js';
-import type { Symptom } from './symptoms.js';
 
 export const OVERRIDE_FLAG = '--override-drivers';
 
@@ -21,9 +19,9 @@ const EFFECTS = { kept: KEEPS_FILES, disposable: 'its files are deleted', secret
 
 /** The driver may have more to undo than the mount, and can't once the mount has gone. */
 function isDriversToUnmount(facts: PodFacts, part: Part): boolean {
-  if (facts.overridesDrivers || part.kind !== 'volume' || part.volume.plugin !== CSI) return false;
+  if (facts.overrideDrivers || part.kind !== 'volume' || part.volume.plugin !== CSI) return false;
   const own = part.mounts.filter((mount) => isExpected(facts, part, mount));
-  return own.length > 0 && !own.some(({ id }) => facts.ailments.has(id));
+  return own.length > 0 && !own.some(({ id }) => facts.faults.has(id));
 }
 
 /**
@@ -45,7 +43,7 @@ function siteOf(facts: PodFacts, part: Part): Site {
   const contents = part.volume.isLink ? 'disposable' : contentsOf(part.volume);
   const site = siteOfVolume(place, part.volume, contents);
   if (contents === 'kept' || part.volume.isLink) return site;
-  // Only what the survey saw counts: a secret's own tmpfs is wiped, and no other may be.
+  // Only the secret's own tmpfs, as the survey found it, may be wiped, and never a later mount.
   const own = part.mounts.find(
     (mount) =>
       mount.target === part.path &&
@@ -53,9 +51,8 @@ function siteOf(facts: PodFacts, part: Part): Site {
       isPodsMemory(facts, mount) &&
       layersBelow(table, mount) === 0,
   );
-  const isOwn = (mount: MountEntry): boolean =>
+  site.isOwn = (mount) =>
     mount.major === own?.major && mount.minor === own.minor && mount.target === own.target;
-  site.isOwn = isOwn;
   site.waitsForContainers = own === undefined;
   return site;
 }
@@ -66,11 +63,8 @@ export function removeObstacle(facts: PodFacts, part: Part): Action[] {
   const site = siteOf(facts, part);
   if (part.mounts.length > 0) {
     const isWiped = site.contents === 'secret' && part.mounts.some((mount) => site.isOwn?.(mount));
-    actions.push({
-      verb: 'unmount',
-      site,
-      effect: isWiped ? EFFECTS.secret : 'no file is touched',
-    });
+    const effect = isWiped ? EFFECTS.secret : 'no file is touched';
+    actions.push({ verb: 'unmount', site, effect });
   }
   if (part.kind === 'volume' && part.volume.hasBareFiles) {
     const place = facts.place.child(mountPointOf(part.volume));
@@ -84,7 +78,7 @@ export function remedyFor(
   facts: PodFacts,
   part: Part,
   parts: readonly Part[],
-  symptoms: readonly Symptom[],
+  obstacles: readonly Finding[],
 ): Remedy {
   const driven = parts.find(
     (each) => isWithin(each.path, part.path) && isDriversToUnmount(facts, each),
@@ -93,12 +87,11 @@ export function remedyFor(
     const text = `${driven.path} is a healthy CSI mount, left to its driver without ${OVERRIDE_FLAG}`;
     return { actions: [], spared: { because: 'driver', text } };
   }
-  const obstacle = symptoms.length > 0 ? removeObstacle(facts, part) : [];
   if (facts.pod.state !== 'orphaned') {
-    // The flag is for a driver that will never come, and that is no symptom of the mount's.
+    // The flag is for a driver that has gone for good, so it covers mounts that look healthy.
     const isOverridden =
-      facts.overridesDrivers && part.kind === 'volume' && part.volume.plugin === CSI;
-    return { actions: isOverridden ? removeObstacle(facts, part) : obstacle };
+      facts.overrideDrivers && part.kind === 'volume' && part.volume.plugin === CSI;
+    return { actions: isOverridden || obstacles.length > 0 ? removeObstacle(facts, part) : [] };
   }
   if (part.kind === 'stray') return { actions: removeObstacle(facts, part) };
 

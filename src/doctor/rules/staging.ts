@@ -1,17 +1,18 @@
 /** Devices that are staged under plugins/, to be bound into pods. */
+import { podLabel } from '../../service/pod-label.js';
 import { below, isWithin, split } from '../../base/paths.js';
 import type { MountEntry } from '../../mount/table/entry.js';
 import type { MountTable } from '../../mount/table/mount-table.js';
 import { groupBy } from '../../base/collections.js';
-import { caseOf, labelOf, type Case, type Finding } from '../finding.js';
+import { caseOf, type Case } from '../finding.js';
 import type { KubeletRoot } from '../kubelet-root.js';
 import type { ListedPod, PodList } from '../pods/pod-list.js';
 import { statIfThere } from '../survey/directories.js';
-import { findAilments, hostOf, mountsBelow, type Ailments } from '../survey/mounts.js';
+import { findMountFaults, hostOf, mountsBelow, type MountFaults } from '../survey/mounts.js';
 import type { Workloads } from '../survey/workloads.js';
 import { describeMount, layersBelow } from './pod-facts.js';
 import { OVERRIDE_FLAG } from './remedies.js';
-import { ailmentSymptom, stackSymptom, type Symptom } from './symptoms.js';
+import { faultFinding, stackFinding } from './obstacles.js';
 
 // CSI's, in both its layouts, and the in-tree plugins'. Raw block devices are not filesystems.
 const STAGING =
@@ -23,14 +24,12 @@ interface StagingInput {
   list: PodList;
   workloads: Workloads;
   probeTimeoutMs: number;
-  overridesDrivers: boolean;
+  overrideDrivers: boolean;
   /** The pod directories that are newer than the list, which can't say what they will use. */
   newer: readonly string[];
   /** Only the mount at this path. */
   only?: string | undefined;
 }
-
-const asFinding = ({ byHand, ...rest }: Symptom, next = byHand): Finding => ({ ...rest, next });
 
 function isUsed({ root, table }: StagingInput, staged: MountEntry): boolean {
   return table
@@ -38,7 +37,7 @@ function isUsed({ root, table }: StagingInput, staged: MountEntry): boolean {
     .some((each) => isWithin(each.target, root.pods.path) && isWithin(each.root, staged.root));
 }
 
-/** Between staging a volume and binding it, the kubelet would bind the bare directory. */
+/** A starting pod may be about to bind a staged volume. Unmounted, it would get an empty directory. */
 function findStartingPod({ list, workloads }: StagingInput): ListedPod | undefined {
   // After a reboot a pod's phase is still Running while its volumes are set up again.
   const isStarting = ({ uid, phase = 'Pending' }: ListedPod): boolean =>
@@ -52,16 +51,16 @@ async function stagingCase(
   input: StagingInput,
   path: string,
   within: readonly MountEntry[],
-  ailments: Ailments,
+  faults: MountFaults,
 ): Promise<Case> {
   const { root, table, list, workloads } = input;
   const stack = within.filter(({ target }) => target === path);
   const isIdle = !within.some((mount) => isUsed(input, mount));
   const sweep = 'Run `mountwarden sweep --apply`, which unmounts it.';
-  const ailing = ailmentSymptom(stack, ailments, 'a staging directory');
+  const faulty = faultFinding(stack, faults, 'a staging directory');
   const result = caseOf(path, [
-    ...stackSymptom(table, path, stack).map((symptom) => asFinding(symptom)),
-    ...ailing.map((symptom) => asFinding(symptom, isIdle ? sweep : undefined)),
+    ...stackFinding(table, path, stack),
+    ...faulty.map((finding) => (isIdle ? { ...finding, next: sweep } : finding)),
   ]);
   const [staged] = stack;
   if (!staged || !isIdle) return result;
@@ -73,7 +72,7 @@ async function stagingCase(
       `The ${describeMount(staged)} is staged here, but no pod has it bound. ` +
       "While it is mounted, the volume can't safely move to another node.",
     next:
-      ailing.length > 0
+      faulty.length > 0
         ? sweep
         : 'If no pod is starting or stopping, check the driver. To go ahead without it, run ' +
           `\`mountwarden sweep --apply ${OVERRIDE_FLAG}\`.`,
@@ -83,8 +82,8 @@ async function stagingCase(
   const ageMs = parent ? list.takenMs - parent.modifiedMs : 0;
   result.ageMs = Math.max(0, ageMs);
   const listed = findStartingPod(input);
-  const starting = listed ? labelOf(listed) : input.newer.find((uid) => !workloads.byPod.has(uid));
-  if (ailing.length === 0 && !input.overridesDrivers) {
+  const starting = listed ? podLabel(listed) : input.newer.find((uid) => !workloads.byPod.has(uid));
+  if (faulty.length === 0 && !input.overrideDrivers) {
     result.spared.push(`it is healthy, and left to its driver without ${OVERRIDE_FLAG}`);
   } else if (starting !== undefined) {
     result.spared.push(`pod ${starting} is starting, and may be about to use it`);
@@ -96,7 +95,7 @@ async function stagingCase(
       verb: 'remove',
       site: { place, boundary: place, contents: 'kept' },
       effect: 'the volume is untouched, and any files under the mount go to quarantine',
-      hung: stack.filter(({ id }) => ailments.get(id) === 'unresponsive'),
+      hung: stack.filter(({ id }) => faults.get(id) === 'unresponsive'),
       neverDetaches: true,
     });
   }
@@ -108,35 +107,30 @@ export async function stagingCases(input: StagingInput): Promise<Case[]> {
   const { plugins } = root;
   const all = mountsBelow(table, await hostOf(plugins, table), only ?? plugins.path);
   const mounts = all.filter(({ target }) => STAGING.test(below(plugins.path, target)));
-  const ailments = await findAilments(plugins, table, all, input.probeTimeoutMs);
+  const faults = await findMountFaults(plugins, table, all, input.probeTimeoutMs);
   const paths = [...new Set(mounts.map(({ target }) => target))];
   const cases: Case[] = [];
   for (const path of paths) {
     if (paths.some((other) => other !== path && isWithin(path, other))) continue;
     const within = all.filter(({ target }) => isWithin(target, path));
-    const found = await stagingCase(input, path, within, ailments);
+    const found = await stagingCase(input, path, within, faults);
     if (found.findings.length > 0) cases.push(found);
   }
   if (only !== undefined) return cases;
   const others = all.filter(({ target }) => !paths.some((path) => isWithin(target, path)));
   const tops = [root.place, root.pods, plugins].flatMap(({ path }) => table.at(path));
-  return [...cases, ...driverCases(table, new Set([...tops, ...others]), ailments)];
+  return [...cases, ...driverCases(table, new Set([...tops, ...others]), faults)];
 }
 
 /** Mounts that are neither a pod's nor a staging mount. They are their maker's to remove. */
-function driverCases(table: MountTable, mounts: Iterable<MountEntry>, ailments: Ailments): Case[] {
+function driverCases(table: MountTable, mounts: Iterable<MountEntry>, faults: MountFaults): Case[] {
   return [...groupBy(mounts, ({ target }) => target)].flatMap(([path, stack]) => {
     // A directory that is a mount point is often bound on itself once, to be made shared.
     const isStacked = stack.some((mount) => layersBelow(table, mount) > 1);
-    const symptoms = [
-      ...(isStacked ? stackSymptom(table, path, stack) : []),
-      ...ailmentSymptom(stack, ailments, "a driver's directory"),
+    const obstacles = [
+      ...(isStacked ? stackFinding(table, path, stack) : []),
+      ...faultFinding(stack, faults, "a driver's directory"),
     ];
-    return symptoms.length > 0
-      ? caseOf(
-          path,
-          symptoms.map((symptom) => asFinding(symptom)),
-        )
-      : [];
+    return obstacles.length > 0 ? caseOf(path, obstacles) : [];
   });
 }

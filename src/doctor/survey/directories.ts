@@ -6,7 +6,7 @@ import * as steps from '../../mount/steps.js';
 import * as layout from '../../store/layout.js';
 import { CSI_RECORD, parseCsiRecord } from '../../teardown/attribution.js';
 import type { Contents } from '../../teardown/site.js';
-import { mapLimited } from '../../base/collections.js';
+import { batchesOf, mapLimited } from '../../base/collections.js';
 
 export const CSI = 'kubernetes.io/csi';
 
@@ -42,7 +42,7 @@ export interface PodDirectory {
   volumes: VolumeDirectory[];
   /** The volumes that have subPaths. */
   subPaths: string[];
-  /** What is only there to hold volumes, and the subPaths' mount points. Parents come first. */
+  /** The directories that only hold volumes, and the subPaths' mount points. Parents come first. */
   scaffolding: string[];
   unreadable?: string;
 }
@@ -58,7 +58,7 @@ export const statIfThere = (path: string) => steps.tolerating(steps.stat(path), 
 export const readIfThere = (path: string) =>
   steps.tolerating(steps.readFile(path, RECORD_LIMIT), ...ABSENT, 'EINVAL', 'EFBIG');
 
-/** Gathers questions, and asks them all in one trip to a thread. An answer may raise more. */
+/** Gathers steps and runs them as one batch. Their callbacks may add steps, for the next batch. */
 class Questions {
   #pending: { step: steps.Step; use(answer: unknown): void }[] = [];
 
@@ -173,7 +173,6 @@ export async function readPodDirectories(
 ): Promise<PodDirectory[]> {
   const names = only ?? (await pods.run([steps.list()]))[0].toSorted();
   const uids = names.filter((name) => name !== 'lost+found');
-  const batches: string[][] = [];
-  while (uids.length > 0) batches.push(uids.splice(0, PODS_PER_BATCH));
+  const batches = [...batchesOf(uids, PODS_PER_BATCH)];
   return (await mapLimited(batches, BATCHES_AT_ONCE, (batch) => readBatch(pods, batch))).flat();
 }

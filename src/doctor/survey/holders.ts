@@ -2,7 +2,7 @@
 import type { Holder } from '../../base/holder.js';
 import { nameHolders, type UnnamedHolder } from '../../mount/holders/holder.js';
 import { stackedOn } from '../../mount/holders/match.js';
-import { scanProcesses, type Reference, type Scan } from '../../mount/holders/scan.js';
+import { scanProcesses, type Reference } from '../../mount/holders/scan.js';
 import type { MountNamespace } from '../../mount/namespace.js';
 import { isWithin } from '../../base/paths.js';
 import { deviceOf, type MountEntry } from '../../mount/table/entry.js';
@@ -10,7 +10,7 @@ import { groupBy } from '../../base/collections.js';
 import { uidOfPath, type KubeletRoot } from '../kubelet-root.js';
 import { isKubeletsCopy } from './workloads.js';
 
-export const SCAN_TIMEOUT_MS = 5000;
+export const HOLDER_SEARCH_MS = 5000;
 /** As native/threads/child.cc names them. */
 const PROBE_COMMAND = 'mountwarden-ask';
 
@@ -25,12 +25,9 @@ export interface PodHolders {
 
 export const NO_HOLDERS: PodHolders = { ofMounts: new Map(), ofFiles: [], isCutShort: false };
 
-export const scanForHolders = (root: KubeletRoot, timeoutMs = SCAN_TIMEOUT_MS): Promise<Scan> =>
-  scanProcesses(root.namespace, { timeoutMs });
-
 const toHolder = ({ pid, how, path }: Reference): UnnamedHolder => ({ pid, how, path });
 
-/** Leaves out our own probes. One that a server never answers can't be killed, and outlives its run. */
+/** Leaves out our own probe processes: one that is stuck on a hung server outlives its run. */
 export async function identifyOthers(
   namespace: MountNamespace,
   found: UnnamedHolder[],
@@ -41,7 +38,12 @@ export async function identifyOthers(
 /** The part of a path from the pod's uid on, which is the same however the root is spelled. */
 const fromPods = (path: string): string => path.slice(path.indexOf('/pods/'));
 
-export function holdersFrom(root: KubeletRoot, scan: Scan, host: MountEntry | undefined) {
+export async function searchForHolders(
+  root: KubeletRoot,
+  host: MountEntry | undefined,
+  timeoutMs: number,
+) {
+  const scan = await scanProcesses(root.namespace, { timeoutMs });
   const referencesTo = ({ id }: MountEntry): Reference[] => scan.referencesByMount.get(id) ?? [];
   const uidOf = ({ path }: UnnamedHolder): string | undefined => uidOfPath(root, path ?? '');
   const stacked = groupBy(
@@ -67,17 +69,11 @@ export function holdersFrom(root: KubeletRoot, scan: Scan, host: MountEntry | un
         .get(fromPods(mount.target))
         ?.filter((copy) => deviceOf(copy) === deviceOf(mount));
       const found = [mount, ...(alike ?? [])].flatMap(referencesTo).map(toHolder);
-      const holders = await identifyOthers(root.namespace, [
-        ...found,
-        ...(byMount.get(mount) ?? []),
-      ]);
+      const holders = await identifyOthers(root.namespace, found.concat(byMount.get(mount) ?? []));
       if (holders.length > 0) ofMounts.set(mount.id, holders);
     }
-    const ofFiles = [...(onHost.get(uid) ?? []), ...(byMount.get('files') ?? [])];
-    return {
-      ofMounts,
-      ofFiles: await identifyOthers(root.namespace, ofFiles),
-      isCutShort: scan.isCutShort,
-    };
+    const onFiles = [...(onHost.get(uid) ?? []), ...(byMount.get('files') ?? [])];
+    const ofFiles = await identifyOthers(root.namespace, onFiles);
+    return { ofMounts, ofFiles, isCutShort: scan.isCutShort };
   };
 }

@@ -12,13 +12,13 @@ import { groupBy, mapLimited } from '../../base/collections.js';
 const PROBES_AT_ONCE = 128;
 
 /** By the mount's id. */
-export type Ailments = ReadonlyMap<number, Exclude<Health, 'mounted'>>;
+export type MountFaults = ReadonlyMap<number, Exclude<Health, 'mounted'>>;
 
 export interface MountSurvey {
   table: MountTable;
   host: MountEntry | undefined;
   mounts: MountEntry[];
-  probing: Promise<Ailments>;
+  probing: Promise<MountFaults>;
 }
 
 /** The mounts at and below `paths`, which are in `top`. The probes go on while the caller works. */
@@ -30,17 +30,17 @@ export async function startMountSurvey(
 ): Promise<MountSurvey> {
   const host = await hostOf(top, table);
   const mounts = paths.flatMap((path) => mountsBelow(table, host, path));
-  const probing = findAilments(top, table, mounts, probeTimeoutMs);
-  // Whoever awaits it hears of a failure, but an earlier one may keep them from it.
+  const probing = findMountFaults(top, table, mounts, probeTimeoutMs);
+  // The caller may fail before it awaits this, which must not leave a rejection unhandled.
   probing.catch(() => undefined);
   return { table, host, mounts, probing };
 }
 
 /** A mount and those that it is on, nearest first. */
-export function lineageOf(table: MountTable, mount: MountEntry): MountEntry[] {
-  const lineage: MountEntry[] = [];
-  for (let at: MountEntry | undefined = mount; at; at = table.parentOf(at)) lineage.push(at);
-  return lineage;
+export function withParents(table: MountTable, mount: MountEntry): MountEntry[] {
+  const chain: MountEntry[] = [];
+  for (let at: MountEntry | undefined = mount; at; at = table.parentOf(at)) chain.push(at);
+  return chain;
 }
 
 /** The mount that a directory is on. */
@@ -49,7 +49,7 @@ export async function hostOf(place: Place, table: MountTable): Promise<MountEntr
   return location && table.byId(location.mountId);
 }
 
-/** Under a root that is a shared bind of itself, each mount has a covered twin. Those are left out. */
+/** If the root is a shared bind of itself, each mount has a hidden copy. Those are left out. */
 export function mountsBelow(
   table: MountTable,
   host: MountEntry | undefined,
@@ -57,18 +57,18 @@ export function mountsBelow(
 ): MountEntry[] {
   return table
     .under(path)
-    .filter((mount) => mount !== host && (!host || lineageOf(table, mount).includes(host)));
+    .filter((mount) => mount !== host && (!host || withParents(table, mount).includes(host)));
 }
 
 /** Whether a path leads to the mount: nothing is on top of it, or over a directory above it. */
-function isInSight(table: MountTable, mount: MountEntry, top: string): boolean {
-  const lineage = lineageOf(table, mount);
+function isReachable(table: MountTable, mount: MountEntry, top: string): boolean {
+  const chain = withParents(table, mount);
   for (let at = mount.target; at !== top && isWithin(at, top); at = split(at).parent) {
     const covers = (other: MountEntry): boolean =>
-      !lineage.includes(other) &&
-      lineage.some(({ id, target }) => id === other.parentId && isWithin(other.target, target)) &&
-      // A sibling of ours that is itself below our line is the one that is hidden.
-      !lineage.some((each) => each.parentId === other.parentId && isWithin(at, each.target));
+      !chain.includes(other) &&
+      chain.some(({ id, target }) => id === other.parentId && isWithin(other.target, target)) &&
+      // If a mount of our chain covers this sibling, then it is the sibling that is hidden.
+      !chain.some((each) => each.parentId === other.parentId && isWithin(at, each.target));
     if (table.at(at).some(covers)) return false;
   }
   return true;
@@ -78,33 +78,30 @@ function isInSight(table: MountTable, mount: MountEntry, top: string): boolean {
  * Asks each mount that has a server, from child processes, all at once. A mount is asked only after
  * those above it have answered, since the path to it would hang.
  */
-export async function findAilments(
+export async function findMountFaults(
   top: Place,
   table: MountTable,
   mounts: readonly MountEntry[],
   timeoutMs: number,
-): Promise<Ailments> {
-  const ailments = new Map<number, Exclude<Health, 'mounted'>>();
-  const served = mounts.filter((mount) => hasServer(mount) && isInSight(table, mount, top.path));
+): Promise<MountFaults> {
+  const faults = new Map<number, Exclude<Health, 'mounted'>>();
+  const served = mounts.filter((mount) => hasServer(mount) && isReachable(table, mount, top.path));
   const isServed = new Set(served);
   const servedAbove = (mount: MountEntry): MountEntry[] =>
-    lineageOf(table, mount).filter((each) => each !== mount && isServed.has(each));
+    withParents(table, mount).filter((each) => each !== mount && isServed.has(each));
 
-  const probe = async (mount: MountEntry): Promise<Health | undefined> => {
-    return probeHealth(placeOfMount(top, mount), mount.id, { timeoutMs }).catch(
-      (error: unknown) => {
-        // It has gone, or is closed to us. Either way it is not known to be ailing.
-        if (error instanceof Error && 'syscall' in error) return undefined;
-        throw error;
-      },
-    );
+  // The mount has gone, or is closed to us. Either way it is not known to be faulty.
+  const skip = (error: unknown): undefined => {
+    if (!(error instanceof Error && 'syscall' in error)) throw error;
   };
-  // Binds of one directory share a fate, and a hundred pods may have the same dead share.
+  // One probe answers for all the binds of a directory, of which a hundred pods may have one each.
   const probeBinds = async (binds: MountEntry[]): Promise<void> => {
     for (const mount of binds) {
-      const health = await probe(mount);
+      const health = await probeHealth(placeOfMount(top, mount), mount.id, { timeoutMs }).catch(
+        skip,
+      );
       if (health === undefined) continue;
-      if (health !== 'mounted') binds.forEach(({ id }) => ailments.set(id, health));
+      if (health !== 'mounted') binds.forEach(({ id }) => faults.set(id, health));
       return;
     }
   };
@@ -112,10 +109,10 @@ export async function findAilments(
   const levels = groupBy(served, (mount) => servedAbove(mount).length);
   for (let depth = 0; levels.has(depth); depth++) {
     const reachable = (levels.get(depth) ?? []).filter(
-      (mount) => !servedAbove(mount).some(({ id }) => ailments.has(id)),
+      (mount) => !servedAbove(mount).some(({ id }) => faults.has(id)),
     );
     const binds = groupBy(reachable, (mount) => `${deviceOf(mount)} ${mount.root}`);
     await mapLimited([...binds.values()], PROBES_AT_ONCE, probeBinds);
   }
-  return ailments;
+  return faults;
 }

@@ -7,21 +7,24 @@ import * as steps from '../../mount/steps.js';
 const SIZE_LIMIT = 2 ** 22;
 const READ_TIMEOUT_MS = 2000;
 
-export async function namesAt(namespace: MountNamespace, path: string): Promise<string[]> {
-  const [names = []] = await Place.at(namespace, path)
-    .run([steps.list()], { timeoutMs: READ_TIMEOUT_MS })
+/** Undefined if the step fails or takes too long. */
+export async function tryAt<Result>(
+  namespace: MountNamespace,
+  path: string,
+  step: steps.Step<Result>,
+) {
+  const [result] = await Place.at(namespace, path)
+    .run([step], { timeoutMs: READ_TIMEOUT_MS })
     .catch(() => []);
-  return names;
+  return result;
 }
 
+export const namesAt = async (namespace: MountNamespace, path: string): Promise<string[]> =>
+  (await tryAt(namespace, path, steps.list())) ?? [];
+
 export async function textOf(namespace: MountNamespace, path: string): Promise<string> {
-  const [resolved] = await Place.at(namespace, path)
-    .run([steps.realPath], { timeoutMs: READ_TIMEOUT_MS })
-    .catch(() => []);
+  const resolved = await tryAt(namespace, path, steps.realPath);
   if (resolved === undefined) return '';
   const { parent, name } = split(resolved);
-  const [bytes] = await Place.at(namespace, parent)
-    .run([steps.readFile(name, SIZE_LIMIT)], { timeoutMs: READ_TIMEOUT_MS })
-    .catch(() => []);
-  return bytes?.toString() ?? '';
+  return (await tryAt(namespace, parent, steps.readFile(name, SIZE_LIMIT)))?.toString() ?? '';
 }

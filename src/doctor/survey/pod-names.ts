@@ -6,7 +6,7 @@ import { namesAt } from './node-files.js';
 
 export const POD_LOGS = '/var/log/pods';
 
-export interface PodName {
+export interface RecalledName {
   name: string;
   namespace?: string;
 }
@@ -15,8 +15,8 @@ export interface PodName {
 export async function namesInLogs(
   namespace: MountNamespace,
   logsPath: string,
-): Promise<Map<string, PodName>> {
-  const names = new Map<string, PodName>();
+): Promise<Map<string, RecalledName>> {
+  const names = new Map<string, RecalledName>();
   for (const entry of await namesAt(namespace, logsPath)) {
     const [podNamespace, name, uid] = entry.split('_');
     if (podNamespace && name && uid) names.set(uid, { name, namespace: podNamespace });
@@ -29,7 +29,7 @@ export async function recallNames(
   pods: Place,
   unlisted: readonly PodDirectory[],
   logsPath: string,
-): Promise<Map<string, PodName>> {
+): Promise<Map<string, RecalledName>> {
   if (unlisted.length === 0) return new Map();
   const names = await namesInLogs(pods.namespace, logsPath);
   const rest = unlisted.filter((pod) => !names.has(pod.uid) && pod.names.includes('etc-hosts'));

@@ -16,7 +16,7 @@ async function textsAt(namespace: MountNamespace, path: string): Promise<string[
   return Promise.all(files.map((file) => textOf(namespace, file)));
 }
 
-/** All that are named. Which of them wins doesn't matter, since one too many only spares a pod. */
+/** Every static pod path that is configured. One too many does no harm: it only spares a pod. */
 async function configuredPaths(namespace: MountNamespace, kubelet: Kubelet): Promise<string[]> {
   const { config, configDirectory, manifests } = kubelet;
   const paths = manifests === undefined ? [] : [manifests];

@@ -10,10 +10,7 @@ import { findKubelets, listProcesses, type Kubelet, type Process } from '../kube
 import { uidOfPath, type KubeletRoot } from '../kubelet-root.js';
 import { hostOf } from './mounts.js';
 
-export interface PodProcess {
-  pid: number;
-  command: string;
-}
+export type PodProcess = Pick<Process, 'pid' | 'command'>;
 
 export interface Workloads {
   byPod: ReadonlyMap<string, PodProcess[]>;
@@ -27,7 +24,7 @@ export interface Workloads {
 }
 
 const RUNTIME_COMMAND = /^(containerd|crio|dockerd|conmon)/;
-/** These outlast the kubelet, and tell a root that it has run on from a copy of pods/. */
+/** A real kubelet's root has these even while it is stopped. A mere copy of pods/ does not. */
 const MADE_BY_KUBELET = new Set(['pod-resources', 'plugins_registry', 'cpu_manager_state']);
 const VOLUME_MOUNT_POINT =
   /\/pods\/[^/]+\/(volume(s|Devices)\/[^/]+\/[^/]+(\/mount)?|volume-subpaths(\/[^/]+){3})$/;
@@ -66,7 +63,7 @@ function matchViews(root: KubeletRoot, table: MountTable, host: MountEntry | und
   return (view: View, cgroupOwner: string | undefined): Set<string> => {
     const mounts = view.table.entries.filter((mount) => !isKubeletsCopy(mount));
     const owners = mounts.flatMap(ownerOfFiles);
-    // Pods share volumes, so a volume speaks only for a container that nothing else accounts for.
+    // Pods share volumes, so a volume names the pod only if no file bind or cgroup does.
     return new Set(owners.length > 0 || cgroupOwner ? owners : mounts.flatMap(usersOfVolume));
   };
 }

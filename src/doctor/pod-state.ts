@@ -23,11 +23,12 @@ interface Evidence {
   modifiedMs: number;
   list: PodList;
   workloads: Workloads;
-  isInStaticManifest: boolean;
+  /** The uids in the manifests of static pods. */
+  staticUids: ReadonlySet<string>;
   nowMs: number;
 }
 
-interface Standing {
+interface Verdict {
   state: PodState;
   /** How long it is known to have been stopped or gone. */
   ageMs: number;
@@ -52,11 +53,11 @@ function stateOfListed(pod: ListedPod, hasProcesses: boolean): PodState {
   return !isRunning && (pod.phase === 'Succeeded' || pod.phase === 'Failed') ? 'finished' : 'live';
 }
 
-export function judge(evidence: Evidence): Standing {
+export function judgePod(evidence: Evidence): Verdict {
   const { uid, modifiedMs, list, workloads, nowMs } = evidence;
   const listed = list.pods.get(uid);
   const hasProcesses = workloads.byPod.has(uid);
-  if (listed?.isStatic || evidence.isInStaticManifest || CONFIG_HASH.test(uid)) {
+  if (listed?.isStatic || evidence.staticUids.has(uid) || CONFIG_HASH.test(uid)) {
     return { state: 'static', ageMs: 0 };
   }
   if (listed) {
@@ -65,8 +66,8 @@ export function judge(evidence: Evidence): Standing {
     return { state: stateOfListed(listed, hasProcesses), ageMs: Math.max(0, nowMs - sinceMs) };
   }
   // The API server gives out only UUIDs, so its list can't speak for any other name.
-  if (list.doubt !== undefined || !UUID.test(uid)) return { state: 'unknown', ageMs: 0 };
-  if (isNewerThan(list, evidence)) return { state: 'unknown', ageMs: 0 };
+  const isUnlistable = !UUID.test(uid) || isNewerThan(list, evidence);
+  if (list.doubt !== undefined || isUnlistable) return { state: 'unknown', ageMs: 0 };
   if (hasProcesses) return { state: 'lingering', ageMs: 0 };
   if (workloads.doubt !== undefined) return { state: 'unknown', ageMs: 0 };
   return { state: 'orphaned', ageMs: list.takenMs - modifiedMs };
