@@ -101,9 +101,8 @@ export class Core {
 
   /** The consumers of an owner that is not served stay as they are. `recover` comes next. */
   serve<W extends Work>(frontEnd: FrontEnd<W>): Consumers<W> {
-    const operations = new Operations(this.#workspace, frontEnd, (uid, volume, message) =>
-      consumers.noteDrift(uid, volume, message),
-    );
+    const onDrift: Consumers['noteDrift'] = (...drift) => consumers.noteDrift(...drift);
+    const operations = new Operations(this.#workspace, frontEnd.name, frontEnd.admit, onDrift);
     const consumers: Consumers<W> = this.reconciler.serve({ ...frontEnd, operations });
     return consumers;
   }

@@ -35,14 +35,10 @@ export class Operations<W extends Work> implements ConsumerOperations<W> {
   readonly #admit: Admit<W>;
   readonly #onDrift: OnDrift;
 
-  constructor(
-    workspace: Workspace,
-    owner: { name: layout.OwnerName; admit: Admit<W> },
-    onDrift: OnDrift,
-  ) {
+  constructor(workspace: Workspace, owner: layout.OwnerName, admit: Admit<W>, onDrift: OnDrift) {
     this.#workspace = workspace;
-    this.#home = layout.consumersOf(owner.name);
-    this.#admit = owner.admit;
+    this.#home = layout.consumersOf(owner);
+    this.#admit = admit;
     this.#onDrift = onDrift;
   }
 

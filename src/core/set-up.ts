@@ -32,16 +32,7 @@ export function setupOf(
 ): VolumeSetup {
   const { location } = work;
   return {
-    consumerUid: work.consumerUid,
-    consumer: work.consumer,
-    label: work.label,
-    wantedAt: work.wantedAt,
-    readOnly: work.readOnly,
-    mountOptions: work.mountOptions,
-    fsGroup: work.fsGroup,
-    fsGroupChangePolicy: work.fsGroupChangePolicy,
-    fsType: work.fsType,
-    skipsZeroCheck: work.skipsZeroCheck,
+    wanted: work,
     root,
     parentMode,
     directory: location.directory,
@@ -121,8 +112,7 @@ export async function setUpVolume(
       starting.includes(each.container) ? { ...each, isDeferred: false } : each,
     );
     const volume = ready.path === path ? rootOf(setup) : Place.at(namespace, ready.path);
-    const binds = await bindSubPaths(setup, volume, subPaths);
-    for (const bind of binds) mounts.push({ ...bind, own: 'bind' });
+    mounts.push(...(await bindSubPaths(setup, volume, subPaths)));
   }
   return { ready, mounts };
 }

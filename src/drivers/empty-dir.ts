@@ -64,7 +64,7 @@ async function setUpOnDisk(
   { sizeLimit, mode = 0o777 }: EmptyDirSource,
 ): Promise<boolean> {
   const [names, found] = await setup.place.run([list('', 1), stat()]);
-  // A directory is made 0700, and then given the mode of its parents.
+  // We make it 0700 and then chmod it to `parentMode`, so any other mode is the pod's doing.
   const isAsMade =
     found.uid === process.geteuid?.() && [0o700, setup.parentMode].includes(found.mode & 0o7777);
   const isNew = names.length === 0 && isAsMade;
@@ -73,7 +73,7 @@ async function setUpOnDisk(
     setup.notify({
       type: 'Warning',
       reason: 'SizeLimitNotEnforced',
-      message: `the sizeLimit of emptyDir "${setup.label}" can't be enforced on disk. With medium: Memory it is`,
+      message: `the sizeLimit of emptyDir "${setup.wanted.label}" can't be enforced on disk. With medium: Memory it is`,
     });
   }
   return !isNew;
@@ -89,7 +89,7 @@ async function applyFsGroupOnce(setup: VolumeSetup, wasThere: boolean): Promise<
   await applyFsGroup(setup, fsGroup, 'OnRootMismatch');
 }
 
-/** As in Kubernetes a mode is for a new volume, but nobody must take a live one for closed. */
+/** As in Kubernetes, a mode applies only to a new volume. Warn if a live one is more open. */
 async function warnIfMoreOpen(setup: VolumeSetup, mode: number): Promise<void> {
   const [found] = await rootOf(setup).run([stat()]);
   const allowed = mode | (fsGroupOf(setup) === undefined ? 0 : 0o770);

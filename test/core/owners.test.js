@@ -25,6 +25,7 @@ async function openOther(t, root, device) {
     subPaths: [],
     consumerUid: 'one',
     label: 'data',
+    wantedAt: performance.now(),
     readOnly: false,
     mountOptions: [],
   };

@@ -29,7 +29,8 @@ export class Consumers<Work = unknown> {
   readonly #working = new Set<ConsumerKey>();
   readonly #blocked = new Set<ConsumerKey>();
   readonly #failed = new Set<ConsumerKey>();
-  #isComplete = false;
+  /** Set by `markComplete`: the owner has said all that it wants, so the rest are orphans. */
+  isComplete = false;
 
   constructor(owner: Owner<Work>, shared: Shared) {
     this.owner = owner;
@@ -74,14 +75,9 @@ export class Consumers<Work = unknown> {
     return stored;
   }
 
-  /** Whether the owner has said all that it wants, so that what it has not claimed is an orphan. */
-  get isComplete(): boolean {
-    return this.#isComplete;
-  }
-
   markComplete(): void {
-    if (this.#isComplete) return;
-    this.#isComplete = true;
+    if (this.isComplete) return;
+    this.isComplete = true;
     this.#environment.onComplete();
   }
 

@@ -17,7 +17,7 @@ export class WorkQueue {
   #waiting: Runnable[] = [];
   #nextWaiting = 0;
   readonly #marked = new Set<Runnable>();
-  readonly #running = new Set<Runnable>();
+  readonly running = new Set<Runnable>();
   /** The runs that have a slot, with the times at which they began, oldest first. */
   readonly #slots = new Map<Runnable, number>();
   readonly #timers = new Map<Runnable, () => void>();
@@ -34,10 +34,6 @@ export class WorkQueue {
     this.#lastStartAt = clock.now();
   }
 
-  get running(): ReadonlySet<Runnable> {
-    return this.#running;
-  }
-
   get queued(): number {
     return this.#waiting.length - this.#nextWaiting;
   }
@@ -51,7 +47,7 @@ export class WorkQueue {
     this.cancelTimer(item);
     if (this.#isClosed || this.#marked.has(item)) return;
     this.#marked.add(item);
-    if (!this.#running.has(item)) this.#enqueue(item);
+    if (!this.running.has(item)) this.#enqueue(item);
   }
 
   markAfter(item: Runnable, ms: number): void {
@@ -136,15 +132,15 @@ export class WorkQueue {
 
   async #run(item: Runnable): Promise<void> {
     this.#marked.delete(item);
-    this.#running.add(item);
+    this.running.add(item);
     this.#slots.set(item, (this.#lastStartAt = this.#clock.now()));
     const yieldSlot = (): void => {
       if (this.#slots.delete(item)) this.#pumpSoon();
     };
     await item.run(yieldSlot);
-    this.#running.delete(item);
+    this.running.delete(item);
     yieldSlot();
     if (this.#marked.has(item) && !this.#isClosed) this.#enqueue(item);
-    if (this.#running.size === 0) this.#onIdle();
+    if (this.running.size === 0) this.#onIdle();
   }
 }

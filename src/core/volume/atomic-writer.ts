@@ -11,8 +11,7 @@ import * as steps from '../../mount/steps.js';
 import { tolerating, type FileStatus, type Step } from '../../mount/steps.js';
 import { tmpfsSourceOf } from '../../store/layout.js';
 import { ensureBare, ensureTmpfs, layersAt } from './ensure-mount.js';
-import { payloadOf, type Ownership, type Payload } from './payload.js';
-import type { VolumeFile } from './payload.js';
+import { payloadOf, type Ownership, type Payload, type VolumeFile } from './payload.js';
 import { rootOf, type VolumeSetup } from './setup.js';
 
 const DATA = '..data';
@@ -52,7 +51,7 @@ function publishing({ files, directories, directory }: Payload): Step[] {
   ];
 }
 
-/** Does it all in one trip if the volume is empty, and tells whether it was. */
+/** Writes everything in one batch if the volume is empty, and tells whether it was. */
 async function writeFirst(root: Place, payload: Payload, mode: number): Promise<boolean> {
   const { gid } = payload.directory;
   const results = await root
@@ -81,7 +80,7 @@ const UNREADABLE = [
   'ENAMETOOLONG',
 ] as const;
 
-/** A subPath that is missing is made as a directory. No payload has one without a file below it. */
+/** Whether these hold only directories, as made for a missing subPath. They are no difference. */
 async function areBareDirectories(generation: Place, paths: string[]): Promise<boolean> {
   if (paths.length === 0) return true;
   const listed = await generation
@@ -130,7 +129,7 @@ async function readLinks(root: Place): Promise<Map<string, string | null>> {
   return new Map(names.map((name, at) => [name, targets[at] ?? null]));
 }
 
-/** Brings any state to the payload: an earlier one, a killed update, or what a pod made of it. */
+/** Writes the payload over an older one, a half-finished update, or a consumer's changes. */
 async function update(setup: VolumeSetup, root: Place, payload: Payload, newMode: number) {
   const found = await readLinks(root);
   const linked = found.get(DATA);
@@ -148,7 +147,7 @@ async function update(setup: VolumeSetup, root: Place, payload: Payload, newMode
   // Other names stay. Runtimes and subPaths make their mount points here.
   const isObsolete = (name: string): boolean => isLinked(name) && !wanted.has(name);
   const names = [...found.keys()];
-  // A pod that has had the volume keeps the access that it had.
+  // A consumer that has had the volume keeps the access that it had.
   const keepsMode = current !== undefined && !isCurrent;
   const mode = keepsMode ? (await root.run([steps.stat()]))[0].mode & 0o1777 : newMode;
   await root.run([
@@ -172,20 +171,20 @@ async function update(setup: VolumeSetup, root: Place, payload: Payload, newMode
 
 async function hasOwnTmpfs(setup: VolumeSetup): Promise<boolean> {
   const [mount, ...stacked] = await layersAt(setup.place, setup.top);
-  const source = tmpfsSourceOf(setup.consumerUid, setup.directory);
+  const source = tmpfsSourceOf(setup.wanted.consumerUid, setup.directory);
   return stacked.length === 0 && mount?.type === 'tmpfs' && mount.source === source;
 }
 
 /**
- * Makes these the volume's files, in one atomic change, readable by the pod's fsGroup. Unless it
- * `isClosed`, anyone may add files beside them, as an embedder's plugin may intend.
+ * Makes these the volume's files, in one atomic change, readable by its fsGroup. Unless it
+ * `isClosed`, anyone may add files beside them, as an embedder's driver may intend.
  */
 export async function writeFiles(
   setup: VolumeSetup,
   files: readonly VolumeFile[],
   { isClosed = false } = {},
 ): Promise<void> {
-  const payload = payloadOf(files, setup.fsGroup);
+  const payload = payloadOf(files, setup.wanted.fsGroup);
   if (setup.isSecret) await ensureTmpfs(setup, {}, isClosed ? CLOSED_MODE : undefined);
   else if (!(await hasOwnTmpfs(setup))) await ensureBare(setup);
   const root = setup.isSecret ? rootOf(setup).checking(steps.expectTmpfs) : rootOf(setup);

@@ -1,4 +1,4 @@
-/** Leaving exactly one mount, and the right one, on a place. Mounted alone is not ready. */
+/** Leaves exactly one mount on a place, and the right one. Being a mount point proves nothing. */
 import { bind } from '../../mount/bind.js';
 import { mountError } from '../../base/errors.js';
 import { MS, PER_MOUNT } from '../../mount/flags.js';
@@ -12,7 +12,7 @@ import { tmpfsSourceOf } from '../../store/layout.js';
 import { failure } from '../../base/volume-error.js';
 import { askSource, lookAtSource, type VolumeSetup } from './setup.js';
 
-/** The mounts stacked on a place, lowest first. Hidden twins are left out. */
+/** The mounts stacked on a place, lowest first. Those under a covered parent are left out. */
 export async function layersAt(place: Place, top: Location): Promise<MountEntry[]> {
   if (!top.isMountPoint) return [];
   const { index } = place.namespace;
@@ -64,9 +64,9 @@ export async function ensureTmpfs(
   { sizeBytes }: { sizeBytes?: number | undefined } = {},
   mode?: number,
 ): Promise<void> {
-  const source = tmpfsSourceOf(setup.consumerUid, setup.directory);
-  // Secrets go only into a tmpfs that we made for them. Any other whole tmpfs may hold the pod's
-  // data, which unmounting would destroy.
+  const source = tmpfsSourceOf(setup.wanted.consumerUid, setup.directory);
+  // Secrets go only into a tmpfs that we made for them. Any other whole tmpfs may hold the
+  // consumer's data, which unmounting would destroy.
   const isRight = (mount: MountEntry): boolean =>
     mount.type === 'tmpfs' && mount.root === '/' && (mount.source === source || !setup.isSecret);
   const kept = await keepOnly(setup, setup.place, setup.top, isRight);
@@ -86,7 +86,7 @@ export async function ensureTmpfs(
   }
 }
 
-/** For a mount whose contents went with it. Making it again, empty, would hide the loss. */
+/** For a mount such as a tmpfs, whose files go with it. An empty new one would hide the loss. */
 export function refuseIfLost(setup: VolumeSetup): void {
   if (!setup.isRepair || setup.top.isMountPoint) return;
   throw failure(
@@ -137,15 +137,15 @@ export async function ensureBindAt(setup: VolumeSetup, spec: BindSpec): Promise<
   };
   const kept = await keepOnly(setup, target, spec.top, isRight);
   if (kept) return kept.id;
-  // Attaching is a step of its own, which a bind that was given up on its source never reaches.
+  // A bind that is aborted while its source hangs stops before it attaches anything.
   const request = { ...change, recursive: false, propagation: [] };
   return askSource(setup, source, (options) => bind(source, target, request, options), label);
 }
 
 /** Binds `source` on the volume's directory, with the volume's flags and mount options. */
 export async function ensureBind(setup: VolumeSetup, source: Place): Promise<void> {
-  const { place: target, top, readOnly } = setup;
-  const options = setup.mountOptions;
+  const { place: target, top } = setup;
+  const { readOnly, mountOptions: options } = setup.wanted;
   const mountId = await ensureBindAt(setup, { source, target, top, readOnly, options });
   setup.top = { isMountPoint: true, mountId, own: 'bind' };
 }

@@ -1,6 +1,6 @@
 /**
- * How far a pod's fsGroup has come on one volume. The files can't tell: a running pod may change
- * any owner or mode, the root's too.
+ * Whether a consumer's fsGroup has been applied to one volume. The files can't tell: a running
+ * consumer may change any owner or mode, the root's too.
  */
 import { ignoring } from '../../base/errors.js';
 import type { Place } from '../../mount/place.js';
@@ -16,7 +16,7 @@ import type { VolumeSetup } from './setup.js';
 
 export interface FsGroupRecord {
   fsGroup: number;
-  /** The device and inode of the volume's root. Null until the pod may have the volume. */
+  /** The device and inode of the volume's root. Null until the walk is done or waived. */
   settledOn: string | null;
 }
 
@@ -30,16 +30,13 @@ const FORMAT: RecordFormat<FsGroupRecord> = {
   },
 };
 
-interface VolumeOfPod {
-  consumerDirectory: Place;
-  directory: string;
-}
+type Volume = Pick<VolumeSetup, 'consumerDirectory' | 'directory'>;
 
-const fileOf = ({ consumerDirectory, directory }: VolumeOfPod): Place =>
+const fileOf = ({ consumerDirectory, directory }: Volume): Place =>
   consumerDirectory.child(`${FS_GROUP_RECORDS}/${directory}`);
 
 /** One that a power cut has damaged counts as none. */
-export async function readFsGroupRecord(volume: VolumeOfPod): Promise<FsGroupRecord | undefined> {
+export async function readFsGroupRecord(volume: Volume): Promise<FsGroupRecord | undefined> {
   try {
     return await readRecord(FORMAT, fileOf(volume));
   } catch (error) {
@@ -48,11 +45,11 @@ export async function readFsGroupRecord(volume: VolumeOfPod): Promise<FsGroupRec
   }
 }
 
-/** No fsync: a power cut ends the running pods too. */
+/** No fsync: a power cut ends the running consumers too. */
 export const writeFsGroupRecord = (setup: VolumeSetup, record: FsGroupRecord): Promise<void> =>
   writeRecord(FORMAT, fileOf(setup), record, { durable: false, directoryMode: setup.parentMode });
 
-export async function removeFsGroupRecord(volume: VolumeOfPod): Promise<void> {
+export async function removeFsGroupRecord(volume: Volume): Promise<void> {
   const file = fileOf(volume);
   await file.parent.run([unlink(file.name)]).catch(ignoring('ENOENT'));
 }

@@ -1,4 +1,4 @@
-/** Giving a volume's files to the pod's fsGroup. */
+/** Giving a volume's files to the consumer's fsGroup. */
 import { setTimeout as sleep } from 'node:timers/promises';
 import { hasCode, ignoring } from '../../base/errors.js';
 import type { Place } from '../../mount/place.js';
@@ -14,9 +14,9 @@ const SETGID = 0o2000;
 const FILE_BITS = 0o660;
 const DIRECTORY_BITS = SETGID | 0o770;
 
-/** Undefined for a pod with none, and for a volume that is mounted read-only. */
-export const fsGroupOf = ({ fsGroup, readOnly }: VolumeSetup): number | undefined =>
-  readOnly ? undefined : fsGroup;
+/** Undefined for a consumer with none, and for a volume that is mounted read-only. */
+export const fsGroupOf = ({ wanted }: VolumeSetup): number | undefined =>
+  wanted.readOnly ? undefined : wanted.fsGroup;
 
 const walkedRootOf = (setup: VolumeSetup): Place =>
   setup.top.isMountPoint ? rootOf(setup).isolatedIfFuse() : setup.place;
@@ -24,7 +24,7 @@ const statusOf = async (setup: VolumeSetup): Promise<FileStatus> =>
   (await walkedRootOf(setup).run([stat()]))[0];
 const identityOf = ({ major, minor, inode }: FileStatus): string => `${major}:${minor}:${inode}`;
 
-/** A walk keeps the mount busy, so one that is given up gets time to stop, unless it is stuck. */
+/** A recursive chown. It keeps the mount busy, so after an abort it gets a moment to stop. */
 async function walk(setup: VolumeSetup, gid: number): Promise<void> {
   let timer: NodeJS.Timeout | undefined;
   let ended: Promise<void> | undefined;
@@ -66,18 +66,18 @@ async function walkAsFarAsPossible(setup: VolumeSetup, fsGroup: number): Promise
       const message = `fsGroup ${fsGroup} is not a group in this user namespace: ${error.message}`;
       throw new VolumeError('FailedFsGroup', message, { cause: error });
     }
-    // An immutable file, or a filesystem without owners. No retry helps, and the pod may not care.
+    // An immutable file, or a filesystem without owners. No retry helps, and it may not matter.
     if (!hasCode(error, 'EPERM', 'EROFS', 'ENOTSUP')) throw error;
     const message = `not every file could be given to group ${fsGroup}: ${error.message}`;
     setup.notify({ type: 'Warning', reason: 'FsGroupIncomplete', message });
   }
 }
 
-/** `policy` is in place of the pod's fsGroupChangePolicy. */
+/** `policy` is in place of the consumer's fsGroupChangePolicy. */
 export async function applyFsGroup(
   setup: VolumeSetup,
   fsGroup: number,
-  policy = setup.fsGroupChangePolicy,
+  policy = setup.wanted.fsGroupChangePolicy,
 ): Promise<void> {
   const root = await statusOf(setup);
   // The root changes last, so it tells whether a walk finished.
@@ -87,7 +87,7 @@ export async function applyFsGroup(
   await writeFsGroupRecord(setup, { fsGroup, settledOn: identityOf(root) });
 }
 
-/** Lets the pod have the volume with no walk, now and later. */
+/** Records the fsGroup as applied with no walk, and warns if the volume has another group. */
 export async function leaveAsItIs(setup: VolumeSetup, fsGroup: number, why: string): Promise<void> {
   const root = await statusOf(setup);
   await writeFsGroupRecord(setup, { fsGroup, settledOn: identityOf(root) });
@@ -96,7 +96,7 @@ export async function leaveAsItIs(setup: VolumeSetup, fsGroup: number, why: stri
   setup.notify({ type: 'Warning', reason: 'FsGroupNotApplied', message });
 }
 
-/** Whether the pod has had this volume. A walk would then undo the owners and modes that it chose. */
+/** Whether the consumer has used this volume already. A walk would undo the modes that it chose. */
 export async function isFsGroupSettled(
   setup: VolumeSetup,
   fsGroup: number,
@@ -108,15 +108,16 @@ export async function isFsGroupSettled(
   const root = await statusOf(setup);
   if (wasThere && record?.settledOn === identityOf(root)) return true;
 
-  // Only the root can tell now. A walk leaves it two signs, and a pod's chmod or chown takes one.
-  // Group 0 is no sign, and setgid alone may be another pod's work unless ours has been here since.
+  // With no matching record, judge by the root. A walk sets its group and its setgid bit, and a
+  // chown or chmod undoes only one. Group 0 is the default, so it proves nothing. Setgid alone may
+  // come from another consumer's walk, so it counts only if this one had the volume before.
   const hasSetgid = (root.mode & SETGID) !== 0;
   const wasWalked =
     root.gid === fsGroup
       ? hasSetgid || fsGroup !== 0
       : hasSetgid && (isInherited || setup.isRepair);
   if (!wasWalked) return false;
-  // A full disk must not fail a running pod.
+  // A full disk must not fail a running consumer.
   await leaveAsItIs(setup, fsGroup, 'the pod may already be running on it').catch(
     ignoring('ENOSPC', 'EDQUOT'),
   );

@@ -1,7 +1,7 @@
 import type { Results } from '../../mount/native/step.js';
 import type { Place } from '../../mount/place.js';
 import type { Location, Step } from '../../mount/steps.js';
-import type { Notice } from '../../base/volume-error.js';
+import type { SetUpOperation } from '../reconciler/ports.js';
 import type { Site } from '../../teardown/site.js';
 import { SourceQueue, type SourceCall } from './source-queue.js';
 
@@ -26,15 +26,18 @@ export interface VolumeOptions {
   readonly skipsZeroCheck?: readonly string[] | undefined;
 }
 
+type CoreOnly = 'detachInMs' | 'staged' | 'starting' | 'unchanged';
+
 /** One run of one volume's setup: where it goes, and what a driver and its helpers need. */
-export interface VolumeSetup extends VolumeOptions {
+export interface VolumeSetup extends Omit<SetUpOperation, CoreOnly> {
+  readonly wanted: VolumeOptions;
   readonly root: Place;
   /** The last name of its directory, which also names its subPaths' directory. */
   readonly directory: string;
   readonly consumerDirectory: Place;
-  /** The volume's directory itself, below any mount on it. Its batches fail while it has one. */
+  /** The volume's directory itself. Calls on it fail while it is a mount point: see `rootOf`. */
   readonly place: Place;
-  /** What is on top there. Helpers that mount or unmount keep it current. */
+  /** The top mount on that directory, if any. Helpers that mount or unmount keep it current. */
   top: Location & { own?: 'tmpfs' | 'bind' | undefined };
   /** `top` is someone else's mount, which stays. Nothing in it may be made or changed. */
   isCovered: boolean;
@@ -42,23 +45,13 @@ export interface VolumeSetup extends VolumeOptions {
   readonly isRaw: boolean;
   /** The mode of the directories that lead to volumes. */
   readonly parentMode: number;
-  /** It has been ready, and not applied since. Whatever is missing now was taken away. */
-  readonly isRepair: boolean;
-  /** The paths of the volumes that it depends on, by name. */
-  readonly dependencies: Readonly<Record<string, string>>;
-  readonly signal: AbortSignal;
-  notify(notice: Notice): void;
-  /** Shows in status what a long step is doing, and gives its concurrency slot to another. */
-  reportProgress(reason: string, message: string): void;
-  /** Gives its concurrency slot to another, before a wait. */
-  yieldSlot(): void;
-  /** Unmounts all at and below a place, or only what is stacked on the mount `keep`. May throw why not. */
+  /** Unmounts everything at and below a place, or only what is stacked on the mount `keep`. */
   unmountAll(place: Place, keep?: number): Promise<void>;
-  /** Tears down a place in the pod's directory, or throws why it can't. */
+  /** Tears down a place in the consumer's directory, or throws why it can't. */
   remove(site: Omit<Site, 'boundary'>): Promise<void>;
 }
 
-/** The root of what the pod sees: the mount on top of the volume's directory, or that directory. */
+/** What the consumer sees: the top mount on the volume's directory, or that directory. */
 export function rootOf({ place, top }: VolumeSetup): Place {
   return top.isMountPoint ? place.mounted(top.mountId) : place;
 }
@@ -67,7 +60,7 @@ const SLOW_SOURCE_MS = 2000;
 
 /**
  * Makes a call on a source whose filesystem may never answer. The wait shows in status, and ends
- * when the volume is no longer wanted: the batch then stops after the step that it is in.
+ * when the volume is no longer wanted: the call then stops after its current system call.
  */
 export async function askSource<Result>(
   asker: Pick<VolumeSetup, 'signal' | 'reportProgress'>,

@@ -1,4 +1,4 @@
-/** Which of the pods that share a volume gives it its fsGroup. */
+/** Which of the consumers that share a volume gives it its fsGroup. */
 import { aborted } from 'node:util';
 import type { MountNamespace } from '../../mount/namespace.js';
 import { below, isWithin, split } from '../../base/paths.js';
@@ -24,9 +24,9 @@ function noteBind(path: string): void {
   boundAt.set(path, now);
 }
 
-/** Such a bind was not there when this volume was asked for, so it has no prior claim. */
-const cameWith = ({ wantedAt }: VolumeSetup, { target }: MountEntry): boolean =>
-  (boundAt.get(target) ?? 0) > Math.max(wantedAt, performance.now() - TOGETHER_MS);
+/** A bind made since this volume was asked for does not count as an earlier user. */
+const cameWith = ({ wanted }: VolumeSetup, { target }: MountEntry): boolean =>
+  (boundAt.get(target) ?? 0) > Math.max(wanted.wantedAt, performance.now() - TOGETHER_MS);
 
 /** Whether a consumer may be running on one of these binds, even one that we were not given. */
 async function isInUse(setup: VolumeSetup, fsGroup: number, binds: MountEntry[]): Promise<boolean> {
@@ -44,21 +44,21 @@ async function isInUse(setup: VolumeSetup, fsGroup: number, binds: MountEntry[])
   return false;
 }
 
-/** For each directory that a pod is at work on, whether that pod came to have it. */
-const turnsIn = new WeakMap<MountNamespace, Map<string, Promise<boolean>>>();
+/** The walks in progress, by device and directory. Each resolves to whether it succeeded. */
+const walksIn = new WeakMap<MountNamespace, Map<string, Promise<boolean>>>();
 
-/** Of pods that start together the first walks, and the others take the volume as it leaves it. */
+/** Of consumers that start together the first walks, and the others accept its group. */
 async function applyFsGroupIfFirst(setup: VolumeSetup, fsGroup: number): Promise<void> {
   const { namespace } = setup.place;
-  const turns = turnsIn.get(namespace) ?? new Map<string, Promise<boolean>>();
-  turnsIn.set(namespace, turns);
+  const walks = walksIn.get(namespace) ?? new Map<string, Promise<boolean>>();
+  walksIn.set(namespace, walks);
   const leave = (): Promise<void> => leaveAsItIs(setup, fsGroup, 'another pod uses it');
 
   const table = await namespace.index.current();
   const own = table.byId(setup.top.mountId);
   if (!own) throw new VolumeError('Unmounted', `something else unmounted ${setup.place.path}`);
   const key = `${deviceOf(own)} ${own.root}`;
-  const first = turns.get(key);
+  const first = walks.get(key);
   if (first) {
     setup.reportProgress('ApplyingFsGroup', 'another pod is giving the files to its group');
     const hasSucceeded = await Promise.race([first, aborted(setup.signal, setup)]);
@@ -68,21 +68,21 @@ async function applyFsGroupIfFirst(setup: VolumeSetup, fsGroup: number): Promise
   const binds = table
     .ofDevice(own)
     .filter((bind) => bind.root === own.root && !cameWith(setup, bind));
-  const turn = isInUse(setup, fsGroup, binds)
+  const walk = isInUse(setup, fsGroup, binds)
     .then((isUsed) => (isUsed ? leave() : applyFsGroup(setup, fsGroup)))
     .then(() => void boundAt.delete(setup.place.path))
-    .finally(() => turns.delete(key));
-  turns.set(
+    .finally(() => walks.delete(key));
+  walks.set(
     key,
-    turn.then(
+    walk.then(
       () => true,
       () => false,
     ),
   );
-  await turn;
+  await walk;
 }
 
-/** For a volume that consumers can share. Another's fsGroup may differ, and it would lose its files. */
+/** For a shared volume, where a second walk could lock the first consumer out of its files. */
 export async function bindWithFsGroup(
   setup: VolumeSetup,
   bind: () => Promise<void>,

@@ -1,17 +1,17 @@
 /**
  * Calls on sources, whose filesystems may never answer. A stuck call can't be taken back, and it
- * keeps a thread. So later calls on that source wait for it, where a wait costs nothing.
+ * keeps a thread. So later calls on that source queue here, where they need no thread.
  */
 import { aborted } from 'node:util';
 import type { MountNamespace, RunOptions } from '../../mount/namespace.js';
 import { tracePath } from '../../mount/trace-path.js';
 
-/** Less than the reconciler's lease of a slot, so that only its first round can get stuck. */
+/** Below the work queue's SLOT_LEASE_MS, so a hang is known before more work is started. */
 const SLOW_MS = 50;
-/** Each pod may name another path on one hung mount. */
+/** Each consumer may name another path on one hung mount. */
 const CALLS_PER_SERVER = 8;
 
-/** It must give the options to its first batch, at once. */
+/** It must start its first batch with these options, before it awaits anything. */
 export type SourceCall<Result> = (options: RunOptions) => Promise<Result>;
 
 type Leave = () => void;
@@ -19,8 +19,9 @@ type Leave = () => void;
 export class SourceQueue {
   static readonly #all = new WeakMap<MountNamespace, SourceQueue>();
   readonly #namespace: MountNamespace;
+  /** A queue for each file, and one for each FUSE or network server. */
   readonly #lanes = new Map<string, { running: number; waiting: Set<() => void> }>();
-  /** Slow calls and their waiters. With none, a call is spared the work of finding its lanes. */
+  /** Counts slow calls and their waiters. At 0, a call skips the lookup of its queues. */
   #delayed = 0;
 
   private constructor(namespace: MountNamespace) {
@@ -33,7 +34,7 @@ export class SourceQueue {
     return queue;
   }
 
-  /** A call that `isLong` by nature holds up others only once it has been abandoned. */
+  /** A call that `isLong`, such as a tree walk, holds up others only after it is aborted. */
   async run<Result>(
     path: string,
     { signal, isLong }: { signal: AbortSignal; isLong?: boolean },

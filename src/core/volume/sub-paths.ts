@@ -1,6 +1,6 @@
 /**
- * Binds of parts of a volume. The pod controls what is in the volume, so the kernel never follows
- * a symlink for us: we read each one, and bind from a descriptor opened through none.
+ * Binds of parts of a volume. The consumer controls what is in the volume, so the kernel must
+ * follow no symlink for us: we resolve each one, and open the result with symlinks forbidden.
  */
 import { constants } from 'node:fs';
 import { hasCode, ignoring } from '../../base/errors.js';
@@ -10,6 +10,7 @@ import * as steps from '../../mount/steps.js';
 import { tolerating, type Location, type FileStatus } from '../../mount/steps.js';
 import { DIRECTORY_MODE, subPathDirectoryOf, subPathTarget } from '../../store/layout.js';
 import { VolumeError } from '../../base/volume-error.js';
+import type { WatchedMount } from '../drift.js';
 import { ensureBindAt } from './ensure-mount.js';
 import { askSource, type VolumeSetup } from './setup.js';
 
@@ -22,11 +23,6 @@ export interface SubPath {
   readOnly: boolean;
   /** If it is missing it is not made, since an init container may yet make a file there. */
   isDeferred: boolean;
-}
-
-export interface BoundSubPath {
-  path: string;
-  mountId: number;
 }
 
 /** The kernel's own limit. */
@@ -43,22 +39,18 @@ function refusal({ container, mountIndex }: SubPath, reason: string, why: string
   return new VolumeError(reason, message);
 }
 
-/** Runs steps from `directory` that lead to `path` below it, whose filesystem may never answer. */
+/** Runs steps in `directory` that touch `path` below it, which may be on a hung filesystem. */
 function reach<const Steps extends readonly steps.Step[]>(
   setup: VolumeSetup,
   directory: Place,
   path: string,
   batch: Steps,
 ) {
-  return askSource(
-    setup,
-    directory.child(path),
-    (options) => directory.run(batch, options),
-    'a subPath',
-  );
+  const source = directory.child(path);
+  return askSource(setup, source, (options) => directory.run(batch, options), 'a subPath');
 }
 
-/** The same path with no symlink in it. Its end may be missing. */
+/** The same path with no symlink in it. Its last names need not exist. */
 async function withoutLinks(setup: VolumeSetup, volume: Place, subPath: SubPath): Promise<string> {
   const escapes = (): VolumeError =>
     refusal(subPath, 'SubPathEscapes', 'has a symbolic link that leads outside the volume');
@@ -116,7 +108,7 @@ async function findSource(
   return found && [guarded.across(path), found[1]];
 }
 
-/** Leaves a mount point of the source's kind, and gives what is on top of it. */
+/** Makes the mount point a directory or a file, as its source is. Gives what is mounted on it. */
 async function prepareTarget(
   setup: VolumeSetup,
   target: Place,
@@ -141,7 +133,7 @@ async function bindOne(
   setup: VolumeSetup,
   volume: Place,
   subPath: SubPath,
-): Promise<BoundSubPath[]> {
+): Promise<WatchedMount[]> {
   const { container, mountIndex, readOnly } = subPath;
   const target = setup.consumerDirectory.child(
     subPathTarget(setup.directory, container, mountIndex),
@@ -155,7 +147,7 @@ async function bindOne(
     const [source, status] = found;
     const top = await prepareTarget(setup, target, status);
     const mountId = await ensureBindAt(setup, { source, target, top, readOnly });
-    return [{ path: target.path, mountId }];
+    return [{ path: target.path, mountId, own: 'bind' }];
   } catch (error) {
     const refuse = (why: string): VolumeError => refusal(subPath, 'FailedSubPath', why);
     if (hasCode(error, 'EROFS')) throw refuse('does not exist, and the volume is read-only');
@@ -191,14 +183,14 @@ async function removeUnwanted(setup: VolumeSetup, subPaths: readonly SubPath[]):
   }
 }
 
-/** Leaves exactly these subPaths bound. `volume` is the root of what the pod sees. */
+/** Leaves exactly these subPaths bound. `volume` is the root of what the consumer sees. */
 export async function bindSubPaths(
   setup: VolumeSetup,
   volume: Place,
   subPaths: readonly SubPath[],
-): Promise<BoundSubPath[]> {
+): Promise<WatchedMount[]> {
   await removeUnwanted(setup, subPaths);
-  const bound: BoundSubPath[] = [];
+  const bound: WatchedMount[] = [];
   for (const subPath of subPaths) bound.push(...(await bindOne(setup, volume, subPath)));
   return bound;
 }

@@ -1,4 +1,4 @@
-/** What the plugins for disks that a controller attaches have in common. */
+/** What the drivers for disks that a controller attaches have in common. */
 import { locateDisk, type DiskIdentity } from '../../block/discovery.js';
 import type { Pod, StringMap } from '../kubernetes/objects.js';
 import { failure, type VolumeError } from '../../base/volume-error.js';
@@ -6,7 +6,7 @@ import { setUpDeviceVolume } from './bind-device.js';
 import { diskStaging } from './disk-stager.js';
 import type { VolumeKind, VolumeSource } from '../kind.js';
 
-export interface DiskSpec {
+export interface AttachedDisk {
   /** In its one canonical spelling. */
   id: string;
   fsType: string | undefined;
@@ -34,10 +34,10 @@ export function csiVolumeOf(
 
 export function attachedDiskKind(
   name: string,
-  resolve: (source: VolumeSource, pod: Pod) => DiskSpec | undefined,
-  identify: (spec: DiskSpec) => DiskIdentity,
+  resolve: (source: VolumeSource, pod: Pod) => AttachedDisk | undefined,
+  identify: (spec: AttachedDisk) => DiskIdentity,
   optionsOf?: (attributes: StringMap, fsType: string) => string[],
-): VolumeKind<DiskSpec> {
+): VolumeKind<AttachedDisk> {
   return {
     name,
     contents: 'kept',

@@ -2,7 +2,7 @@ import type { DiskIdentity } from '../../block/discovery.js';
 import type { Pod } from '../kubernetes/objects.js';
 import { annotationList } from '../kubernetes/annotations.js';
 import type { VolumeSource } from '../kind.js';
-import { attachedDiskKind, csiVolumeOf, invalidDisk, type DiskSpec } from './attached-disk.js';
+import { attachedDiskKind, csiVolumeOf, invalidDisk, type AttachedDisk } from './attached-disk.js';
 import { ebsMkfsOptions } from './ebs-format.js';
 
 const CSI_DRIVER = 'ebs.csi.aws.com';
@@ -29,7 +29,7 @@ function parseDeviceName(path: string | undefined): string | undefined {
   throw invalidDisk(`${path} is not the device name of an EBS volume, such as /dev/xvdf`);
 }
 
-function resolve(source: VolumeSource, pod: Pod): DiskSpec | undefined {
+function resolve(source: VolumeSource, pod: Pod): AttachedDisk | undefined {
   const inTree = (source.persistentVolume?.spec ?? source).awsElasticBlockStore;
   const csi = csiVolumeOf(source, CSI_DRIVER);
   const spelling = inTree?.volumeID ?? csi?.handle;
@@ -47,7 +47,7 @@ function resolve(source: VolumeSource, pod: Pod): DiskSpec | undefined {
   };
 }
 
-function identify({ id, partition, deviceName }: DiskSpec): DiskIdentity {
+function identify({ id, partition, deviceName }: AttachedDisk): DiskIdentity {
   const serial = id.replace('-', '');
   return {
     id,

@@ -9,14 +9,14 @@ import { bindWithFsGroup } from '../../core/volume/shared-fs-group.js';
 import type { VolumeSetup } from '../../core/volume/setup.js';
 
 async function bindNode(setup: VolumeSetup, { source }: Staged): Promise<void> {
-  const { place: target, readOnly } = setup;
+  const { place: target, wanted } = setup;
   await makeMountFile(target, setup.parentMode);
   const [top] = await target.parent.run([locate(target.name)]);
-  const mountId = await ensureBindAt(setup, { source, target, top, readOnly });
+  const mountId = await ensureBindAt(setup, { source, target, top, readOnly: wanted.readOnly });
   setup.top = { isMountPoint: true, mountId, own: 'bind' };
 }
 
-/** The batch that binds first checks that the staging place still holds the device. */
+/** The bind fails unless the device is still mounted where it was staged. */
 export async function bindDevice(setup: VolumeSetup, staged: Staged | undefined): Promise<void> {
   if (!staged) throw new VolumeError('DeviceNotStaged', "the plugin's `device` gave no device");
   try {

@@ -1,13 +1,13 @@
 import type { DiskIdentity } from '../../block/discovery.js';
 import type { VolumeSource } from '../kind.js';
-import { attachedDiskKind, csiVolumeOf, invalidDisk, type DiskSpec } from './attached-disk.js';
+import { attachedDiskKind, csiVolumeOf, invalidDisk, type AttachedDisk } from './attached-disk.js';
 
 const CSI_DRIVER = 'cinder.csi.openstack.org';
 
 /** virtio has room for no more, and some hypervisors cut a SCSI serial to match. */
 const SHORT_SERIAL_LENGTH = 20;
 
-function resolve(source: VolumeSource): DiskSpec | undefined {
+function resolve(source: VolumeSource): AttachedDisk | undefined {
   const inTree = (source.persistentVolume?.spec ?? source).cinder;
   const csi = csiVolumeOf(source, CSI_DRIVER);
   const spelling = inTree?.volumeID ?? csi?.handle;
@@ -18,7 +18,7 @@ function resolve(source: VolumeSource): DiskSpec | undefined {
   return { id: spelling.toLowerCase(), fsType: (inTree ?? csi)?.fsType };
 }
 
-function identify({ id }: DiskSpec): DiskIdentity {
+function identify({ id }: AttachedDisk): DiskIdentity {
   const serials = [...new Set([id, id.slice(0, SHORT_SERIAL_LENGTH)])];
   // ESXi gives the id as a world-wide name.
   const digits = id.replaceAll('-', '');

@@ -15,17 +15,17 @@ type WantedDisk = Pick<DeviceRequest, 'mkfsOptions'> & {
   fsType?: string | undefined;
 } & ({ locate: Locator } | { find(): Promise<string | undefined> | string | undefined });
 
-export type DiskRequest = DeviceRequest & { isAttached: boolean };
+type DiskRequest = DeviceRequest & { isAttached: boolean };
 
 const isDirectoryName = (id: unknown): boolean =>
   typeof id === 'string' && /^(?!\.\.?$)[^/\0]+$/.test(id) && Buffer.byteLength(id) <= 255;
 
 const open: OpenStager<DiskRequest> = ({ root, parentMode, drivers, wake }) => {
   const stager = new BlockStager(root, parentMode);
-  // A format or a repair that is cut short leaves the disk worse off, so only closing ends the wait.
+  // A format or a repair that is cut short leaves the disk worse off, so only `close` aborts.
   const closing = new AbortController();
   const untilClosed = ({ notify, reportProgress, yieldSlot }: OperationContext) => {
-    // Even opening a disk can take as long as its controller likes.
+    // Even opening a disk can block for as long as its controller takes.
     yieldSlot();
     return { notify, reportProgress, signal: closing.signal };
   };
@@ -82,10 +82,10 @@ export function diskStaging<Spec>(
         isAttached,
         locate: isAttached ? disk.locate : locateByPath(disk.id, () => disk.find()),
         isRaw: setup.isRaw,
-        fsType: disk.fsType || setup.fsType || 'ext4',
-        readOnly: setup.readOnly,
-        mountOptions: setup.mountOptions,
-        skipsZeroCheck: setup.skipsZeroCheck?.includes(disk.id) ?? false,
+        fsType: disk.fsType || setup.wanted.fsType || 'ext4',
+        readOnly: setup.wanted.readOnly,
+        mountOptions: setup.wanted.mountOptions,
+        skipsZeroCheck: setup.wanted.skipsZeroCheck?.includes(disk.id) ?? false,
         mkfsOptions: disk.mkfsOptions,
       };
       return { id: disk.id, request };

@@ -1,4 +1,4 @@
-/** What the volumes that are made of an object's keys or a pod's fields have in common. */
+/** The volumes that are made of an object's keys or a pod's fields. */
 import type { DownwardApiItem, KeysProjection, Pod } from '../kubernetes/objects.js';
 import { writeFiles } from '../../core/volume/atomic-writer.js';
 import { dataOf, valueOf, type DataKind } from '../kubernetes/object-data.js';
@@ -33,12 +33,41 @@ export function filesOfFields(
   });
 }
 
+type FilesKind = VolumeKind<readonly VolumeFile[]>;
+
 /** Every change is made in place, so that a running container's bind of the volume sees it. */
-export const writtenInPlace = {
+const writtenInPlace = {
   isRegenerable: true,
   identity: () => '',
   async setUp(files, setup) {
     await writeFiles(setup, files, { isClosed: true });
     return { path: setup.place.path };
   },
-} satisfies Partial<VolumeKind<readonly VolumeFile[]>>;
+} satisfies Partial<FilesKind>;
+
+export const secret: FilesKind = {
+  ...writtenInPlace,
+  name: 'kubernetes.io/secret',
+  contents: 'secret',
+  resolve({ secret: source }, _pod, lookup) {
+    if (!source) return undefined;
+    const { secretName: name, items, optional, defaultMode } = source;
+    return filesOfKeys(lookup, 'Secret', { name, items, optional }, defaultMode);
+  },
+};
+
+export const configMap: FilesKind = {
+  ...writtenInPlace,
+  name: 'kubernetes.io/configmap',
+  contents: 'disposable',
+  resolve: ({ configMap: source }, _pod, lookup) =>
+    source && filesOfKeys(lookup, 'ConfigMap', source, source.defaultMode),
+};
+
+export const downwardApi: FilesKind = {
+  ...writtenInPlace,
+  name: 'kubernetes.io/downward-api',
+  contents: 'secret',
+  resolve: ({ downwardAPI: source }, pod) =>
+    source && filesOfFields(pod, source.items, source.defaultMode),
+};

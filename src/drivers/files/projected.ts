@@ -1,16 +1,13 @@
-import type { Pod, Projection, ServiceAccountTokenProjection } from '../kubernetes/objects.js';
+import type { Pod, Projection } from '../kubernetes/objects.js';
 import { failure, type Notice } from '../../base/volume-error.js';
 import { writeFiles } from '../../core/volume/atomic-writer.js';
 import type { VolumeFile } from '../../core/volume/payload.js';
 import type { Lookup, VolumeKind } from '../kind.js';
 import { allContainers } from '../kubernetes/pod-fields.js';
 import { filesOfFields, filesOfKeys } from './files.js';
-import { freshToken, type HeldToken, type TokenProvider, type TokenSubject } from './tokens.js';
+import { freshToken, type HeldToken, type TokenProvider, type WantedToken } from './tokens.js';
 
-interface TokenFile {
-  projection: ServiceAccountTokenProjection;
-  provider: TokenProvider;
-  subject: TokenSubject;
+interface TokenFile extends WantedToken {
   mode: number;
   uid: number | undefined;
 }

@@ -25,7 +25,7 @@ export interface Token {
 
 export type TokenProvider = (request: TokenRequest) => Promise<Token | string> | Token | string;
 
-interface WantedToken {
+export interface WantedToken {
   provider: TokenProvider;
   subject: TokenSubject;
   projection: ServiceAccountTokenProjection;
@@ -47,7 +47,7 @@ const MIN_RENEWAL_MS = 100;
 const RETRY_MS = 10_000;
 const ANSWER_MS = 30_000;
 
-/** A provider need not heed its signal, and must not hold up a retry or a teardown for that. */
+/** A provider may ignore its signal, and that must not hold up a retry or a teardown. */
 async function awaitAnswer<Answer>(answer: Promise<Answer> | Answer, signal: AbortSignal) {
   const answered = new AbortController();
   const deadline = sleep(ANSWER_MS, undefined, {

@@ -171,7 +171,7 @@ export interface Volume {
   readonly persistentVolumeClaim?: ClaimSource;
   readonly csi?: InlineCsiSource;
   readonly awsElasticBlockStore?: AwsElasticBlockStoreSource;
-  readonly cinder?: CinderSource;
+  readonly cinder?: CloudDiskSource;
   /** A Kubernetes volume type that we lack, such as `nfs`. It fails its pod, not the input. */
   readonly unsupported?: string;
 }
@@ -192,12 +192,8 @@ export interface KeyToPath {
   readonly mode?: number;
 }
 
-export interface SecretSource {
+export interface SecretSource extends Omit<ConfigMapSource, 'name'> {
   readonly secretName: string;
-  /** Empty means every key. */
-  readonly items: readonly KeyToPath[];
-  readonly defaultMode: number;
-  readonly optional: boolean;
 }
 
 /** A Secret or ConfigMap in a projected volume. */
@@ -244,15 +240,17 @@ export interface ServiceAccountTokenProjection {
   readonly expirationSeconds: number;
 }
 
-export type HostPathType =
-  | ''
-  | 'DirectoryOrCreate'
-  | 'Directory'
-  | 'FileOrCreate'
-  | 'File'
-  | 'Socket'
-  | 'CharDevice'
-  | 'BlockDevice';
+export const HOST_PATH_TYPES = [
+  '',
+  'DirectoryOrCreate',
+  'Directory',
+  'FileOrCreate',
+  'File',
+  'Socket',
+  'CharDevice',
+  'BlockDevice',
+] as const;
+export type HostPathType = (typeof HOST_PATH_TYPES)[number];
 
 export interface HostPathSource {
   /** Absolute, with no `..`. */
@@ -265,28 +263,27 @@ export interface ClaimSource {
   readonly readOnly: boolean;
 }
 
-export interface InlineCsiSource {
+interface CsiSource {
   readonly driver: string;
   readonly readOnly: boolean;
   readonly fsType?: string;
   readonly volumeAttributes: StringMap;
+}
+
+export interface InlineCsiSource extends CsiSource {
   readonly nodePublishSecretRef?: { readonly name: string };
 }
 
-export interface AwsElasticBlockStoreSource {
-  /** As written: the plugin checks its form. */
+export interface CloudDiskSource {
+  /** As written: the driver checks its form. */
   readonly volumeID: string;
   readonly fsType?: string;
-  /** 0 is the whole disk. */
-  readonly partition: number;
   readonly readOnly: boolean;
 }
 
-export interface CinderSource {
-  /** As written: the plugin checks its form. */
-  readonly volumeID: string;
-  readonly fsType?: string;
-  readonly readOnly: boolean;
+export interface AwsElasticBlockStoreSource extends CloudDiskSource {
+  /** 0 is the whole disk. */
+  readonly partition: number;
 }
 
 // Secrets and ConfigMaps
@@ -312,11 +309,7 @@ export type VolumeMode = 'Filesystem' | 'Block';
 
 export interface PersistentVolume {
   readonly kind: 'PersistentVolume';
-  readonly metadata: {
-    readonly name: string;
-    readonly labels: StringMap;
-    readonly annotations: StringMap;
-  };
+  readonly metadata: Pick<PodMetadata, 'name' | 'labels' | 'annotations'>;
   readonly spec: PersistentVolumeSpec;
 }
 
@@ -338,7 +331,7 @@ export interface PersistentVolumeSpec {
   readonly local?: LocalSource;
   readonly csi?: PersistentCsiSource;
   readonly awsElasticBlockStore?: AwsElasticBlockStoreSource;
-  readonly cinder?: CinderSource;
+  readonly cinder?: CloudDiskSource;
   /** A Kubernetes volume type that we lack. It fails the pods that use it, not the input. */
   readonly unsupported?: string;
 }
@@ -349,12 +342,8 @@ export interface LocalSource {
   readonly fsType?: string;
 }
 
-export interface PersistentCsiSource {
-  readonly driver: string;
+export interface PersistentCsiSource extends CsiSource {
   readonly volumeHandle: string;
-  readonly readOnly: boolean;
-  readonly fsType?: string;
-  readonly volumeAttributes: StringMap;
 }
 
 export interface PersistentVolumeClaim {

@@ -12,7 +12,7 @@ import { lookAtSource, type VolumeSetup } from '../../core/volume/setup.js';
 
 export const LOCAL_PLUGIN = 'kubernetes.io/local-volume';
 
-/** That one exists says that the path has been a mount point. */
+/** Such a record exists for each path that has been seen to be a mount point. */
 const MOUNT_POINT_FORMAT: RecordFormat<{ path: string }> = {
   version: 1,
   remedy: "Make sure that the path's disk is mounted, and then remove the record",
@@ -22,7 +22,7 @@ const MOUNT_POINT_FORMAT: RecordFormat<{ path: string }> = {
   },
 };
 
-/** With its disk away, a mount point is a directory of another disk, which must not be written. */
+/** While its disk is unmounted, writes to the path would land on the parent filesystem. */
 async function refuseIfDiskAbsent(setup: VolumeSetup, path: string, isMountPoint: boolean) {
   const name = createHash('sha256').update(path).digest('hex');
   const { root } = setup;

@@ -10,6 +10,7 @@ import {
   type KubeObject,
   type ObjectRef,
 } from '../../drivers/kubernetes/objects.js';
+import { Bindings } from '../../store/bindings.js';
 import type { Root } from '../../store/root.js';
 import { ChangeQueue } from './desired/change-queue.js';
 import { Claims } from './claims/claims.js';
@@ -41,7 +42,7 @@ export interface EngineHooks extends Pick<CoreOptions, 'around'> {
 interface Parts {
   core: Core;
   kinds: Kinds;
-  claims: Claims;
+  bindings: Bindings;
   events: Events;
   hasRecursiveReadOnly: boolean;
 }
@@ -49,12 +50,14 @@ interface Parts {
 /** The front end for pods, on a core of its own. It takes validated objects. */
 export class Engine {
   readonly core: Core;
+  readonly root: Root;
   readonly events: Events;
   readonly consumers: Consumers<PodWork>;
   readonly desired: DesiredState;
   readonly changes: ChangeQueue;
   readonly pods: PodTracker;
   readonly #claims: Claims;
+  readonly #bindings: Bindings;
   readonly #hasRecursiveReadOnly: boolean;
   readonly #announcedReady = new Set<string>();
   readonly #closed = new AbortController();
@@ -78,9 +81,10 @@ export class Engine {
     });
     try {
       const { place } = core.root;
-      const claims = await Claims.open(place, () => engine?.consumers.isComplete ?? false);
+      const bindings = await Bindings.open(place);
       const hasRecursiveReadOnly = await kernelHasRecursiveReadOnly(place);
-      engine = new Engine({ core, kinds, claims, events, hasRecursiveReadOnly }, hooks.admit);
+      engine = new Engine({ core, kinds, bindings, events, hasRecursiveReadOnly }, hooks.admit);
+      const claims = engine.#claims;
       await core.recover('pods', engine.consumers, (found) => claims.recover(found));
       return engine;
     } catch (error) {
@@ -90,34 +94,28 @@ export class Engine {
   }
 
   private constructor(parts: Parts, admit: Admit<Work> | undefined) {
-    const { core, kinds, claims, events } = parts;
+    const { core, kinds, bindings, events } = parts;
     this.core = core;
+    this.root = core.root;
     this.events = events;
-    this.#claims = claims;
+    this.#bindings = bindings;
+    const claims = (this.#claims = new Claims(bindings, () => this.consumers.isComplete));
     this.#hasRecursiveReadOnly = parts.hasRecursiveReadOnly;
     const consumers = (this.consumers = core.serve<PodWork>({
       name: 'pods',
       async admit(work, context) {
         await admit?.(work, context);
-        // Data may land on a volume only once no restart can give its claim another.
-        if (work.source.persistentVolume) await claims.flush(work.source.persistentVolume);
+        // The binding must be on disk before any data is, or a restart could bind another volume.
+        const volume = work.source.persistentVolume;
+        if (volume) await bindings.flush(volume.metadata.name);
       },
       onEvent: ({ consumer: pod, ...facts }) => events.emit({ ...facts, pod }),
       onChange: (pod) => this.#onChange(pod),
       onRemoved: (pod) => this.#onRemoved(pod),
     }));
     this.changes = new ChangeQueue(() => core.reconciler.pause(), this.#closed.signal);
-    this.desired = new DesiredState({
-      kinds,
-      claims,
-      consumers,
-      emit: (event) => events.emit(event),
-    });
+    this.desired = new DesiredState({ kinds, claims, consumers, events });
     this.pods = new PodTracker(core.reconciler, consumers, this.desired, this.changes);
-  }
-
-  get root(): Root {
-    return this.core.root;
   }
 
   /** Applies and deletes as one change. Resolves once the deletions would survive a crash. */
@@ -138,7 +136,7 @@ export class Engine {
     await Promise.all(await this.changes.make(objects, (all) => this.#replaceAll(all, keep)));
   }
 
-  /** Until desired state is complete, the pods that are here keep what a missing object gave them. */
+  /** Until desired state is complete, existing pods keep the files of an object that is missing. */
   doubtAbsences(): Promise<void> {
     return this.changes.make(undefined, () => this.desired.doubtAbsences(this.consumers.uids));
   }
@@ -168,8 +166,8 @@ export class Engine {
 
   #close(): Promise<void> {
     this.#closed.abort(closedError());
-    this.pods.failAll(closedError());
-    return this.core.close(this.#claims.idle());
+    this.pods.waiters.failAll(closedError());
+    return this.core.close(this.#bindings.idle());
   }
 
   /** These three give the deletions to wait for, or throw having changed nothing. */
@@ -252,7 +250,7 @@ export class Engine {
     this.#tellClaims(() => this.#claims.onPodRemoved(uid, this.desired.podWithUid(uid)));
   }
 
-  /** Later, since the reconciler is in the middle of a step. */
+  /** In a microtask, since the reconciler is mid-change and must not be re-entered. */
   #tellClaims(tell: () => string[]): void {
     queueMicrotask(() => {
       const told = this.changes.make(undefined, () => this.desired.refresh(tell()));

@@ -1,7 +1,7 @@
 import type { Logger } from 'pino';
 import type { ConsumerRef, ReconcilerEvent } from '../../core/reconciler/ports.js';
 
-export interface EventFacts extends Omit<ReconcilerEvent, 'consumer'> {
+interface EventFacts extends Omit<ReconcilerEvent, 'consumer'> {
   pod?: ConsumerRef | undefined;
 }
 
@@ -32,7 +32,7 @@ export class Events {
   emit(facts: EventFacts): void {
     if (this.#listeners.size === 0 && !this.#logger) return;
     const event = { time: new Date().toISOString(), ...facts };
-    // Later, so that a listener that throws, or changes desired state, meets no work half done.
+    // Later, so that a listener that throws, or changes desired state, can't interrupt work in progress.
     queueMicrotask(() => {
       const { type, message, ...fields } = facts;
       const level = type === 'Warning' ? 'warn' : ROUTINE.has(facts.reason) ? 'debug' : 'info';

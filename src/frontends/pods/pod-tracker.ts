@@ -40,11 +40,12 @@ export class PodTracker {
   readonly #consumers: Consumers;
   readonly #desired: DesiredState;
   readonly #changes: ChangeQueue;
-  readonly #waiters: Waiters;
+  readonly waiters: Waiters;
   /** A pod that is being replaced shares its name with its successor. */
   readonly #uidsByName = new SetMap();
   readonly #namesByUid = new Map<string, string>();
-  readonly #onRemoved = new Map<string, Set<() => void>>();
+  /** By uid, the sets of pods that `waitUntilGone` calls still wait for. */
+  readonly #awaitedIn = new SetMap<Set<string>>();
 
   constructor(
     reconciler: Reconciler,
@@ -56,10 +57,10 @@ export class PodTracker {
     this.#consumers = consumers;
     this.#desired = desired;
     this.#changes = changes;
-    this.#waiters = new Waiters(changes);
+    this.waiters = new Waiters(changes);
   }
 
-  /** A pod is not done with until its device is released. */
+  /** It counts as working until every unused device is released too. */
   get progress(): Progress {
     return this.#reconciler.isReleasingDevice ? 'working' : this.#consumers.progress;
   }
@@ -67,27 +68,31 @@ export class PodTracker {
   /** The pods on the node that have this name, wanted or not. */
   uidsOf(pod: PodName): string[] {
     const named = [...this.#uidsByName.get(keyOf(pod))];
-    // One with no record has no name, but the uid that its name would give tells it.
+    // A pod with no record has no known name, but its uid may be the one derived from this name.
     const derived = derivePodUid(pod.namespace || DEFAULT_NAMESPACE, pod.name);
     return this.#namesByUid.get(derived) === keyOf({ name: '' }) ? [...named, derived] : named;
   }
 
   onChange(pod?: ConsumerRef): void {
-    this.#waiters.notify(EVERYTHING);
+    this.waiters.notify(EVERYTHING);
     if (!pod) return;
     const { uid } = pod;
     const key = keyOf(pod);
     const known = this.#namesByUid.get(uid);
     const now = this.#consumers.phaseOf(uid) ? key : undefined;
-    if (known !== now) this.#rename(uid, known, now);
-    this.#waiters.notify(key);
-    this.#waiters.notify(uid);
+    if (known !== undefined && known !== now) this.#uidsByName.delete(known, uid);
+    if (now === undefined) this.#namesByUid.delete(uid);
+    else if (known !== now) {
+      this.#uidsByName.add(now, uid);
+      this.#namesByUid.set(uid, now);
+    }
+    this.waiters.notify(key);
+    this.waiters.notify(uid);
   }
 
   /** Its directory has gone, though it may be wanted again already. */
   onRemoved(uid: string): void {
-    for (const callback of this.#onRemoved.get(uid) ?? []) callback();
-    this.#onRemoved.delete(uid);
+    for (const left of this.#awaitedIn.get(uid)) left.delete(uid);
   }
 
   /** Gives the pod's uid, once its binds have been checked too. */
@@ -98,7 +103,7 @@ export class PodTracker {
     try {
       return await this.#waitForPod(pod, options, (_wanted, isReady) => isReady && isChecked());
     } catch (error) {
-      // A ready pod passes a wait however short, even while its source is slow to answer.
+      // A ready pod must not time out just because the check of its binds is slow.
       const uid = hasCode(error, 'ETIMEDOUT') ? this.#wanted(pod)?.metadata.uid : undefined;
       if (uid !== undefined && this.#consumers.phaseOf(uid) === 'ready') return uid;
       throw error;
@@ -123,16 +128,14 @@ export class PodTracker {
     if (this.#changes.pending) await this.#changes.pending;
     const present = this.uidsOf(pod);
     const terminating = present.filter((uid) => this.#consumers.phaseOf(uid) === 'terminating');
-    const left = new Set(terminating.length > 0 ? terminating : present);
-    const callbacks = [...left].map((uid) => [uid, () => void left.delete(uid)] as const);
-    for (const [uid, callback] of callbacks) {
-      this.#onRemoved.set(uid, (this.#onRemoved.get(uid) ?? new Set<() => void>()).add(callback));
-    }
+    const uids = terminating.length > 0 ? terminating : present;
+    const left = new Set(uids);
+    for (const uid of uids) this.#awaitedIn.add(uid, left);
     try {
-      const check = () => (left.size === 0 ? { result: undefined } : undefined);
-      await this.#waiters.wait([...left], check, options, () => this.#describe([...left]));
+      const describe = () => this.#describe([...left]);
+      await this.waiters.wait(uids, () => left.size === 0, options, describe);
     } finally {
-      for (const [uid, callback] of callbacks) this.#onRemoved.get(uid)?.delete(callback);
+      for (const uid of uids) this.#awaitedIn.delete(uid, left);
     }
   }
 
@@ -150,17 +153,11 @@ export class PodTracker {
     };
     const check = () => {
       const { progress } = this;
-      if (progress === 'done' || (progress === 'blocked' && orBlocked))
-        return { result: undefined };
-      if (progress === 'blocked' && this.#consumers.hasFailed)
-        throw new WaitError('PodFailed', describe());
-      return undefined;
+      if (progress !== 'blocked') return progress === 'done';
+      if (!orBlocked && this.#consumers.hasFailed) throw new WaitError('PodFailed', describe());
+      return orBlocked;
     };
-    return this.#waiters.wait([EVERYTHING], check, options, describe);
-  }
-
-  failAll(error: Error): void {
-    this.#waiters.failAll(error);
+    return this.waiters.wait([EVERYTHING], check, options, describe);
   }
 
   #wanted(pod: PodName): Pod | undefined {
@@ -168,30 +165,28 @@ export class PodTracker {
     return object?.kind === 'Pod' ? object : undefined;
   }
 
-  #waitForPod(
+  async #waitForPod(
     pod: PodName,
     options: WaitOptions,
     isDone: (wanted: Pod, isReady: boolean) => boolean,
   ): Promise<string> {
     const key = keyOf(pod);
-    let hasBeenWanted = false;
+    let uid = '';
     const check = () => {
       const wanted = this.#wanted(pod);
-      if (!wanted) {
-        if (hasBeenWanted)
-          throw new WaitError('PodDeleted', `${key} was deleted before it was ready`);
-        return undefined;
-      }
-      hasBeenWanted = true;
-      const { uid } = wanted.metadata;
+      if (!wanted && uid)
+        throw new WaitError('PodDeleted', `${key} was deleted before it was ready`);
+      if (!wanted) return false;
+      ({ uid } = wanted.metadata);
       const phase = this.#consumers.phaseOf(uid);
       if (phase === 'failed') throw new WaitError('PodFailed', this.#describe([uid]));
-      return isDone(wanted, phase === 'ready') ? { result: uid } : undefined;
+      return isDone(wanted, phase === 'ready');
     };
-    return this.#waiters.wait([key], check, options, () => {
-      const uid = this.#wanted(pod)?.metadata.uid;
-      return uid === undefined ? `${key} has not been applied` : this.#describe([uid]);
+    await this.waiters.wait([key], check, options, () => {
+      const now = this.#wanted(pod)?.metadata.uid;
+      return now === undefined ? `${key} has not been applied` : this.#describe([now]);
     });
+    return uid;
   }
 
   #describe(uids: string[]): string {
@@ -199,15 +194,5 @@ export class PodTracker {
       .flatMap((uid) => this.#consumers.stateOf(uid) ?? [])
       .flatMap(describeWaits)
       .join('; ');
-  }
-
-  #rename(uid: string, from: string | undefined, to: string | undefined): void {
-    if (from !== undefined) {
-      this.#uidsByName.delete(from, uid);
-      this.#namesByUid.delete(uid);
-    }
-    if (to === undefined) return;
-    this.#uidsByName.add(to, uid);
-    this.#namesByUid.set(uid, to);
   }
 }

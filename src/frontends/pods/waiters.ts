@@ -29,13 +29,13 @@ export class Waiters {
     this.#changes = changes;
   }
 
-  /** `check` gives a result, gives undefined to wait on, or throws. */
-  wait<Result>(
+  /** Rejects with whatever `isDone` throws. */
+  wait(
     topics: readonly string[],
-    check: () => { result: Result } | undefined,
+    isDone: () => boolean,
     { timeoutMs, signal }: WaitOptions,
     describeTimeout: () => string,
-  ): Promise<Result> {
+  ): Promise<void> {
     return new Promise((resolve, reject) => {
       if (this.#failure) throw this.#failure;
       signal?.throwIfAborted();
@@ -56,10 +56,9 @@ export class Waiters {
         },
         check() {
           try {
-            const outcome = check();
-            if (!outcome) return;
+            if (!isDone()) return;
             end();
-            resolve(outcome.result);
+            resolve();
           } catch (error) {
             waiter.fail(error);
           }
@@ -87,7 +86,7 @@ export class Waiters {
     for (const waiter of waiters) this.#due.add(waiter);
   }
 
-  /** Those that come later too. */
+  /** Later waits fail with it too. */
   failAll(error: Error): void {
     this.#failure = error;
     for (const waiters of this.#byTopic.values()) for (const waiter of waiters) waiter.fail(error);

@@ -6,7 +6,7 @@ import type {
 } from '../../../drivers/kubernetes/objects.js';
 import { failure, VolumeError } from '../../../base/volume-error.js';
 import type { Bindings } from '../../../store/bindings.js';
-import { misfitOf } from './claim-fit.js';
+import { mismatchOf } from './claim-fit.js';
 import { SetMap } from '../../../base/set-map.js';
 
 const NAMES_SHOWN = 5;
@@ -21,7 +21,7 @@ function listed(items: readonly string[]): string {
 export class ClaimBinder {
   readonly #bindings: Bindings;
   readonly #volumes = new Map<string, PersistentVolume>();
-  /** Volumes that have no claim at present, which spares a search the others. */
+  /** Volumes that have no claim at present, so that a search can skip the others. */
   readonly #unclaimed = new Set<PersistentVolume>();
   readonly #claims = new Map<string, PersistentVolumeClaim>();
   /** Claims that have no volume, each with the reason once it has been tried. */
@@ -78,7 +78,7 @@ export class ClaimBinder {
     if (this.#bindings.ofVolume(name)?.isReleased ?? true) this.#unclaimed.add(volume);
   }
 
-  /** Its claim has gone. While the volume stays, no other claim gets that data by chance. */
+  /** Its claim has gone. While the volume exists, another claim gets its data only by naming it. */
   release(name: string, isVolumeGone: boolean): void {
     const binding = this.#bindings.ofVolume(name);
     if (!binding || (binding.isReleased && !isVolumeGone)) return;
@@ -147,7 +147,7 @@ export class ClaimBinder {
       const why =
         named.length > 0
           ? this.#prevents(id, volume, true)
-          : (misfitOf(claim, volume) ?? this.#prevents(id, volume, false));
+          : (mismatchOf(claim, volume) ?? this.#prevents(id, volume, false));
       if (why) refusals.push(`${volume.metadata.name} ${why}`);
       else fitting.push(volume);
     }

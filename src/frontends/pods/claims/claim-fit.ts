@@ -19,8 +19,8 @@ function isSelected({ matchLabels, matchExpressions }: LabelSelector, labels: St
   );
 }
 
-/** Why it does not, if it does not. There is no default class, so no class asks for none. */
-export function misfitOf(
+/** Why it does not, if it does not. There is no default class, so classes must be equal. */
+export function mismatchOf(
   { spec: wanted }: PersistentVolumeClaim,
   { spec, metadata }: PersistentVolume,
 ): string | undefined {

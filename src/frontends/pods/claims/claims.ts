@@ -1,15 +1,14 @@
 /** Gives pods the volumes of their claims, and knows which pods use which. */
-import type { Place } from '../../../mount/place.js';
 import type { Sliced } from '../../../base/slices.js';
 import type { VolumeLocation } from '../../../store/layout.js';
 import type { ClaimSource, PersistentVolume, Pod } from '../../../drivers/kubernetes/objects.js';
 import { failure, VolumeError } from '../../../base/volume-error.js';
-import { Bindings } from '../../../store/bindings.js';
+import type { Bindings } from '../../../store/bindings.js';
 import { ClaimBinder, claimId } from './claim-binder.js';
 import type { ObjectChange, ObjectReader } from '../desired/object-store.js';
 import { SetMap } from '../../../base/set-map.js';
 
-// What a volume can depend on besides objects. Methods give the keys of what they have changed.
+// Keys for `dependOn`, beside those of objects. Methods return the keys of what they have changed.
 const outcomeKey = (claim: string): string => `binding/${claim}`;
 const usersKey = (volume: string): string => `users/${volume}`;
 
@@ -28,14 +27,10 @@ export class Claims {
   /** Until desired state is complete, an object is gone only if we saw it go. */
   readonly #deleted = new Set<string>();
 
-  private constructor(bindings: Bindings, isComplete: () => boolean) {
+  constructor(bindings: Bindings, isComplete: () => boolean) {
     this.#isComplete = isComplete;
     this.#bindings = bindings;
     this.#binder = new ClaimBinder(bindings);
-  }
-
-  static async open(root: Place, isComplete: () => boolean): Promise<Claims> {
-    return new Claims(await Bindings.open(root), isComplete);
   }
 
   /** A pod that is found on disk still uses its volumes. */
@@ -48,23 +43,23 @@ export class Claims {
   /** Hears of every change to desired state, before any pod is resolved again. */
   *onChange(changes: readonly ObjectChange[]): Sliced<string[]> {
     const keys: string[] = [];
-    const bereft: string[] = [];
+    const affected: string[] = [];
     for (const { before, after } of changes) {
       const object = after ?? before;
       if (after?.kind === 'Pod') {
         keys.push(...this.#noteWants(after));
       } else if (object?.kind === 'PersistentVolume') {
         this.#binder.setVolume(object.metadata.name, after && object);
-        if (!after) bereft.push(this.#noteDeleted(object.metadata.name));
+        if (!after) affected.push(this.#noteDeleted(object.metadata.name));
       } else if (object?.kind === 'PersistentVolumeClaim') {
         const id = claimId(object.metadata);
         this.#binder.setClaim(id, after && object);
         const binding = after ? undefined : this.#bindings.ofClaim(this.#noteDeleted(id));
-        if (binding) bereft.push(binding.volume);
+        if (binding) affected.push(binding.volume);
       }
       yield;
     }
-    return [...keys, ...this.#settle(bereft)];
+    return [...keys, ...this.#settle(affected)];
   }
 
   /** Desired state has become complete, so claims and volumes that it lacks have been deleted. */
@@ -75,7 +70,7 @@ export class Claims {
 
   /** Nothing of this pod is left on the node. `successor` is the same uid, applied again. */
   onPodRemoved(uid: string, successor: Pod | undefined): string[] {
-    return successor ? [] : this.#letGo(uid, [...this.#volumesOf.get(uid)]);
+    return successor ? [] : this.#stopUsing(uid, [...this.#volumesOf.get(uid)]);
   }
 
   /** Whether `onVolumesChanged` has anything to do. */
@@ -86,17 +81,7 @@ export class Claims {
   onVolumesChanged(uid: string, present: readonly VolumeLocation[]): string[] {
     const names = new Set(present.map(volumeNameOf));
     const left = [...this.#leaving.get(uid)].filter((name) => !names.has(name));
-    return this.#letGo(uid, left);
-  }
-
-  /** Resolves once the volume's binding would survive a crash. */
-  flush(volume: PersistentVolume): Promise<void> {
-    return this.#bindings.flush(volume.metadata.name);
-  }
-
-  /** Resolves once no write is in flight. */
-  idle(): Promise<void> {
-    return this.#bindings.idle();
+    return this.#stopUsing(uid, left);
   }
 
   volumeFor(pod: Pod, { claimName }: ClaimSource, objects: ObjectReader): PersistentVolume {
@@ -120,7 +105,7 @@ export class Claims {
       const message = `${subject} is bound to persistentvolume "${name}", which is not found`;
       throw new VolumeError('PersistentVolumeNotFound', message);
     }
-    // A name excuses any other misfit, but this one would format a disk that was asked for raw.
+    // Naming a volume skips the other checks, but this mismatch would format a raw disk.
     if (claim.spec.volumeMode === 'Block' && volume.spec.volumeMode !== 'Block') {
       const message = `${subject} has the volumeMode Block, and persistentvolume "${name}" does not`;
       throw failure('VolumeModeMismatch', message);
@@ -144,7 +129,7 @@ export class Claims {
     this.#leaving.delete(uid, volume);
   }
 
-  #letGo(uid: string, volumes: readonly string[]): string[] {
+  #stopUsing(uid: string, volumes: readonly string[]): string[] {
     for (const volume of volumes) {
       this.#users.delete(volume, uid);
       this.#volumesOf.delete(uid, volume);

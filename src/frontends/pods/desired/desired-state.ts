@@ -15,7 +15,7 @@ import {
 } from '../../../drivers/kubernetes/objects.js';
 import { VolumeError } from '../../../base/volume-error.js';
 import { allContainers } from '../../../drivers/kubernetes/pod-fields.js';
-import type { EventFacts } from '../events.js';
+import type { Events } from '../events.js';
 import type { Claims } from '../claims/claims.js';
 import {
   ObjectStore,
@@ -37,6 +37,7 @@ interface WantedVolume {
   stale?: Staleness | undefined;
 }
 
+/** The key that a volume depends on while it waits because of `doubtAbsences`. */
 const DOUBT = 'doubt';
 
 interface WantedPod {
@@ -48,7 +49,7 @@ interface Collaborators {
   kinds: Kinds;
   claims: Claims;
   consumers: Consumers<PodWork>;
-  emit(event: EventFacts): void;
+  events: Events;
 }
 
 const workOf = (desired: DesiredVolume<PodWork> | undefined): PodWork | undefined =>
@@ -108,7 +109,7 @@ export class DesiredState {
       .filter(({ pod, volume }) => this.#with.consumers.hasBeenReady(pod.uid, volume));
   }
 
-  /** Has a pod's binds checked, or those of one container. The result tells when that is done. */
+  /** Has a pod's binds checked, or those of one container. Gives a test for that being done. */
   recheck(uid: string, container?: Container): () => boolean {
     const names = (this.#pods.get(uid)?.volumes ?? [])
       .filter(({ desired }) => canGoStale(workOf(desired)))
@@ -212,7 +213,7 @@ export class DesiredState {
 
   #reportKept(wanted: WantedVolume, cause: string, message: string): void {
     wanted.stale = { reason: cause, message };
-    this.#with.emit({
+    this.#with.events.emit({
       type: 'Warning',
       reason: 'FailedRefresh',
       cause,
@@ -269,16 +270,16 @@ export class DesiredState {
       resolution instanceof VolumeError &&
       consumers.hasBeenReady(pod.metadata.uid, name) &&
       // Otherwise it would count as ready, and a container would be given the wrong directory.
-      isDeepStrictEqual(partsAskedOf(before.pod, name), partsAskedOf(pod, name))
+      isDeepStrictEqual(partsAskedOf(before.consumer, name), partsAskedOf(pod, name))
     ) {
-      // An object that goes while it is in use takes nothing away.
+      // A ready volume keeps its files when an object that it reads is deleted.
       this.#reportKept(wanted, resolution.reason, resolution.message);
       isKept = true;
     }
-    // With new work the reconciler says so, once that is done.
+    // If there is new work, the reconciler emits this itself once that is done.
     if (isKept && wasStale && !wanted.stale)
-      this.#with.emit({ ...REFRESHED, ...subjectOf(wanted) });
-    if (before && isKept) before.pod = pod;
+      this.#with.events.emit({ ...REFRESHED, ...subjectOf(wanted) });
+    if (before && isKept) before.consumer = pod;
     else wanted.desired = desired;
     return !isKept;
   }

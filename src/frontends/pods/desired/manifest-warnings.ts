@@ -1,4 +1,4 @@
-/** What a volume's manifest asks for in vain, or probably does not mean. Kubernetes accepts it all. */
+/** Parts of a volume's manifest that are ignored, or are probably mistakes. Kubernetes accepts it all. */
 import { parseOptions, splitOptions } from '../../../mount/options.js';
 import { PER_MOUNT } from '../../../mount/flags.js';
 import type { PersistentVolume, Pod, Volume } from '../../../drivers/kubernetes/objects.js';

@@ -10,7 +10,7 @@ import type { SubPath } from '../../../core/volume/sub-paths.js';
 import { manifestWarnings } from './manifest-warnings.js';
 import type { Work } from '../../../core/set-up.js';
 
-/** Each entry by itself: a later `rw` must not permit a format that an `ro` forbids. */
+/** Each entry is parsed alone, so that a later `rw` can't cancel an `ro` and allow a format. */
 const asksForReadOnly = (entry: string): boolean => (parseOptions([entry]).set & MS.RDONLY) !== 0;
 
 function isReadOnly(source: VolumeSource): boolean {
@@ -33,7 +33,7 @@ export class PodWork implements Work {
 
   constructor(
     /** Kept current, though a change to it alone is no reason to run the setup again. */
-    public pod: Pod,
+    public consumer: Pod,
     readonly source: VolumeSource,
     readonly driver: VolumeKind,
     readonly spec: unknown,
@@ -44,11 +44,7 @@ export class PodWork implements Work {
   }
 
   get consumerUid(): string {
-    return this.pod.metadata.uid;
-  }
-
-  get consumer(): Pod {
-    return this.pod;
+    return this.consumer.metadata.uid;
   }
 
   get label(): string {
@@ -60,11 +56,11 @@ export class PodWork implements Work {
   }
 
   get fsGroup(): number | undefined {
-    return this.pod.spec.securityContext.fsGroup;
+    return this.consumer.spec.securityContext.fsGroup;
   }
 
   get fsGroupChangePolicy(): Work['fsGroupChangePolicy'] {
-    return this.pod.spec.securityContext.fsGroupChangePolicy;
+    return this.consumer.spec.securityContext.fsGroupChangePolicy;
   }
 
   get fsType(): string | undefined {
@@ -72,20 +68,20 @@ export class PodWork implements Work {
   }
 
   get skipsZeroCheck(): string[] {
-    return annotationList(this.source, this.pod, SKIP_ZERO_CHECK);
+    return annotationList(this.source, this.consumer, SKIP_ZERO_CHECK);
   }
 
   warnings(isStaged: boolean): string[] {
-    return manifestWarnings(this.source, this.pod, isStaged);
+    return manifestWarnings(this.source, this.consumer, isStaged);
   }
 
   isSameAs(other: PodWork): boolean {
-    const essence = ({ pod, source, spec, location, subPaths }: PodWork) => [
+    const essence = ({ consumer, source, spec, location, subPaths }: PodWork) => [
       source,
       spec,
       location,
       subPaths,
-      pod.spec.securityContext,
+      consumer.spec.securityContext,
     ];
     return isDeepStrictEqual(essence(this), essence(other));
   }

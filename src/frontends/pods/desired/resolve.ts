@@ -1,10 +1,11 @@
-/** From a pod's volume to what the reconciler needs. Pure, but for what it reads of the objects. */
+/** From a pod's volume to what the reconciler needs. It reads objects, and does no I/O. */
 import { hash } from 'node:crypto';
 import { posix } from 'node:path';
 import { messageOf } from '../../../base/errors.js';
 import type { DesiredVolume } from '../../../core/reconciler/ports.js';
 import type { VolumeLocation } from '../../../store/layout.js';
 import type { Pod, Volume } from '../../../drivers/kubernetes/objects.js';
+import { allContainers } from '../../../drivers/kubernetes/pod-fields.js';
 import { failure, VolumeError } from '../../../base/volume-error.js';
 import type { Lookup, VolumeSource } from '../../../drivers/kind.js';
 import type { SubPath } from '../../../core/volume/sub-paths.js';
@@ -16,7 +17,7 @@ import { PodWork } from './pod-work.js';
 
 const NONE: readonly never[] = [];
 
-export interface Resolution {
+interface Resolution {
   kinds: Kinds;
   claims: Claims;
   objects: ObjectReader;
@@ -62,8 +63,7 @@ function identityOf(parts: readonly string[]): string {
 }
 
 function checkUse(pod: Pod, name: string, isRaw: boolean): void {
-  const { containers, initContainers, ephemeralContainers } = pod.spec;
-  for (const container of [...containers, ...initContainers, ...ephemeralContainers]) {
+  for (const container of allContainers(pod)) {
     const wrongList = isRaw ? container.volumeMounts : container.volumeDevices;
     if (!wrongList.some((use) => use.name === name)) continue;
     const [mode, right] = isRaw ? ['Block', 'volumeDevices'] : ['Filesystem', 'volumeMounts'];
@@ -74,7 +74,7 @@ function checkUse(pod: Pod, name: string, isRaw: boolean): void {
   }
 }
 
-/** Validation allows all of PATH_MAX, as stored manifests need, but that counts a NUL. */
+/** Validation must go on accepting 4096 bytes, but PATH_MAX includes the final NUL. */
 function checkLength({ container, path }: SubPath): void {
   if (Buffer.byteLength(posix.join(path, '.')) < 4096) return;
   throw failure('InvalidSubPath', `a subPath in container ${container} is over 4095 bytes long`);
@@ -99,12 +99,9 @@ export function resolveVolume(
       : volume;
     const isRaw = source.persistentVolume?.spec.volumeMode === 'Block';
     checkUse(pod, name, isRaw);
+    const directory = directoryOf(pod, source);
     for (const kind of resolution.kinds.candidatesFor(source)) {
-      location = {
-        plugin: kind.name,
-        directory: directoryOf(pod, source),
-        ...(isRaw && { isRaw }),
-      };
+      location = { plugin: kind.name, directory, ...(isRaw && { isRaw }) };
       const spec = kind.resolve(source, pod, lookup);
       if (spec === undefined) continue;
       const dependsOn = kind.dependsOn?.(spec) ?? NONE;
@@ -141,11 +138,8 @@ export function checkDependencies(
       if (!next) {
         const why =
           each === name ? 'it depends on itself' : `it depends on ${each}, which the pod lacks`;
-        return {
-          name,
-          location: resolution.location,
-          resolution: failure('InvalidDependency', why),
-        };
+        const refusal = failure('InvalidDependency', why);
+        return { name, location: resolution.location, resolution: refusal };
       }
       for (const further of next) needed.add(further);
     }

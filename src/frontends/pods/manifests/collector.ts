@@ -1,11 +1,11 @@
 import type * as z from 'zod';
-import { atOnce, type Sliced } from '../../../base/slices.js';
-import { configMap, secret } from './schema/data-schema.js';
+import type { Sliced } from '../../../base/slices.js';
+import { configMapSchema, secretSchema } from './schema/data-schema.js';
 import {
-  describePlace,
+  describePosition,
   describeProblem,
   ManifestError,
-  type Place,
+  type FilePosition,
   type Problem,
 } from './errors.js';
 import { isMapping, type Mapping, type Path, tryParse, wrongType } from './schema/fields.js';
@@ -19,8 +19,8 @@ import {
   objectKey,
   refOf,
 } from '../../../drivers/kubernetes/objects.js';
-import { pod } from './schema/pod-schema.js';
-import { persistentVolume, persistentVolumeClaim } from './schema/storage-schema.js';
+import { podSchema } from './schema/pod-schema.js';
+import { claimSchema, persistentVolumeSchema } from './schema/storage-schema.js';
 
 /** Where a value came from, for messages. */
 export interface Origin {
@@ -39,17 +39,17 @@ export interface Manifest {
   readonly sources: Source[];
 }
 
-export interface Source {
+interface Source {
   readonly origin: Origin;
   readonly path: Path;
 }
 
 const SCHEMAS: Readonly<Record<Kind, z.ZodType<KubeObject>>> = {
-  Pod: pod,
-  Secret: secret,
-  ConfigMap: configMap,
-  PersistentVolume: persistentVolume,
-  PersistentVolumeClaim: persistentVolumeClaim,
+  Pod: podSchema,
+  Secret: secretSchema,
+  ConfigMap: configMapSchema,
+  PersistentVolume: persistentVolumeSchema,
+  PersistentVolumeClaim: claimSchema,
 };
 
 /** Gathers the objects of many documents or files, and the problems in and between them. */
@@ -60,11 +60,7 @@ export class Collector {
   readonly #podByUid = new Map<string, { label: string; source: Source }>();
 
   /** Adds an object, a List, or an array of those. */
-  addDocument(value: unknown, origin: Origin): void {
-    atOnce(this.addInSlices(value, origin));
-  }
-
-  addInSlices(value: unknown, origin: Origin): Sliced {
+  addDocument(value: unknown, origin: Origin): Sliced {
     return this.#visit(value, { origin, path: [] }, undefined);
   }
 
@@ -135,7 +131,7 @@ export class Collector {
     for (const issue of result.issues) {
       const hidden = issue.code === 'custom' && issue.params?.hideKey === true;
       this.addProblem({
-        ...placeOf(below(source, ...issue.path)),
+        ...positionOf(below(source, ...issue.path)),
         object,
         field: formatPath([...position, ...(hidden ? issue.path.slice(0, -1) : issue.path)]),
         cause: issue.message,
@@ -149,7 +145,7 @@ export class Collector {
     const first = this.#sourceByKey.get(key);
     if (first) {
       const cause = `is defined twice: also at ${describeSource(first)}`;
-      this.addProblem({ ...placeOf(source), object: label, cause });
+      this.addProblem({ ...positionOf(source), object: label, cause });
       return;
     }
     this.#sourceByKey.set(key, source);
@@ -158,7 +154,7 @@ export class Collector {
       const owner = this.#podByUid.get(object.metadata.uid);
       if (owner) {
         this.addProblem({
-          ...placeOf(below(source, 'metadata', 'uid')),
+          ...positionOf(below(source, 'metadata', 'uid')),
           object: label,
           field: 'metadata.uid',
           cause: `is also the uid of ${owner.label} at ${describeSource(owner.source)}`,
@@ -172,7 +168,7 @@ export class Collector {
   }
 
   #report(source: Source, cause: string): void {
-    this.addProblem({ ...placeOf(source), field: formatPath(source.path), cause });
+    this.addProblem({ ...positionOf(source), field: formatPath(source.path), cause });
   }
 }
 
@@ -180,14 +176,14 @@ function below({ origin, path }: Source, ...keys: Path): Source {
   return { origin, path: [...path, ...keys] };
 }
 
-function placeOf({ origin, path }: Source): Place {
+function positionOf({ origin, path }: Source): FilePosition {
   return { file: origin.file, line: origin.lineOf?.(path) };
 }
 
 function describeSource(source: Source): string {
-  const place = placeOf(source);
-  const position = place.line === undefined ? formatPath(source.path) : undefined;
-  return [describePlace(place), position].filter(Boolean).join(' ') || 'the top';
+  const inFile = positionOf(source);
+  const position = inFile.line === undefined ? formatPath(source.path) : undefined;
+  return [describePosition(inFile), position].filter(Boolean).join(' ') || 'the top';
 }
 
 export function formatPath(path: Path): string | undefined {

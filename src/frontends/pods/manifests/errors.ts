@@ -1,11 +1,11 @@
 import { LIMITS } from './limits.js';
 
-export interface Place {
+export interface FilePosition {
   readonly file?: string | undefined;
   readonly line?: number | undefined;
 }
 
-export interface Problem extends Place {
+export interface Problem extends FilePosition {
   /** Such as `Pod default/web`. */
   readonly object?: string | undefined;
   /** Such as `spec.volumes[0].secret.secretName`. */
@@ -28,13 +28,13 @@ export class ManifestError extends Error {
   }
 }
 
-export function describePlace({ file, line }: Place): string {
+export function describePosition({ file, line }: FilePosition): string {
   if (line === undefined) return file ?? '';
   return file === undefined ? `line ${line}` : `${file}:${line}`;
 }
 
 export function describeProblem(problem: Problem): string {
-  return [describePlace(problem), problem.object, problem.field, problem.cause]
+  return [describePosition(problem), problem.object, problem.field, problem.cause]
     .filter(Boolean)
     .join(': ');
 }

@@ -6,8 +6,6 @@ import { isKind, suggestKind } from './classify.js';
 import { namespace, objectName } from './schema/names.js';
 import { KINDS, type KubeObject, type ObjectRef } from '../../../drivers/kubernetes/objects.js';
 
-export type { Origin };
-
 /**
  * Validates an object, a List, or an array of those. It is all or nothing: any problem throws a
  * `ManifestError`. The result shares no memory with the input.
@@ -17,7 +15,7 @@ export function* validatingObjects(
   origin: Origin = {},
 ): Sliced<{ objects: KubeObject[]; skipped: string[] }> {
   const collector = new Collector();
-  yield* collector.addInSlices(input, origin);
+  yield* collector.addDocument(input, origin);
   const { objects, skipped } = collector.finish();
   return { objects, skipped };
 }

@@ -31,16 +31,14 @@ export function checkPlugins(plugins: readonly VolumePlugin[] = []): void {
 
 /** The kinds of volume that a pod can have: the built-in ones, and an embedder's. */
 export class Kinds {
+  readonly all: readonly VolumeKind[];
   readonly #builtIn: readonly VolumeKind[];
   readonly #added: ReadonlyMap<string, VolumeKind>;
 
   constructor(builtIn: readonly VolumeKind[], plugins: readonly VolumePlugin[], mounter: Mounter) {
     this.#builtIn = builtIn;
     this.#added = new Map(plugins.map((plugin) => [plugin.name, adapt(plugin, mounter)]));
-  }
-
-  get all(): VolumeKind[] {
-    return [...this.#builtIn, ...this.#added.values()];
+    this.all = [...builtIn, ...this.#added.values()];
   }
 
   /** Those to offer a source to, in order. */

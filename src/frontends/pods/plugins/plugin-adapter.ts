@@ -44,7 +44,7 @@ async function makeDirectory(setup: VolumeSetup, path: string, mode = 0o755): Pr
 }
 
 function contextOf(mounter: Mounter, setup: VolumeSetup, staged: Staged | undefined): SetUpContext {
-  const { place, consumerUid, readOnly, dependencies, signal } = setup;
+  const { place, wanted, dependencies, signal } = setup;
   const helper =
     <Parameters extends unknown[]>(action: (...parameters: Parameters) => Promise<void>) =>
     async (...parameters: Parameters): Promise<void> => {
@@ -53,10 +53,10 @@ function contextOf(mounter: Mounter, setup: VolumeSetup, staged: Staged | undefi
     };
   return {
     path: place.path,
-    pod: setup.consumer as Pod,
-    podUid: consumerUid,
-    volumeName: setup.label,
-    readOnly,
+    pod: wanted.consumer as Pod,
+    podUid: wanted.consumerUid,
+    volumeName: wanted.label,
+    readOnly: wanted.readOnly,
     dependencies,
     mounter,
     signal,

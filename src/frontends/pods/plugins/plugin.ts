@@ -6,7 +6,7 @@ import type { Contents } from '../../../teardown/site.js';
 import type { VolumeFile } from '../../../core/volume/payload.js';
 
 /** A block device, which is staged once and shared by the pods that use it. */
-export interface Device {
+export interface PluginDevice {
   /** The same for every spelling of the device. It names the staging directory. */
   id: string;
   /** The path of the block device or image file, or undefined while it is not attached. */
@@ -46,8 +46,9 @@ export interface SetUpContext extends TearDownContext {
   /**
    * Makes a directory and its missing parents, 0755 by default, below `path` or one of
    * `dependencies`. It follows no symlink and enters no mount there, and leaves what exists.
+   * The manager always gives it. It is optional so that a context written without it compiles.
    */
-  makeDirectory(path: string, options?: { mode?: number | undefined }): Promise<void>;
+  makeDirectory?(path: string, options?: { mode?: number | undefined }): Promise<void>;
 }
 
 export interface SetUpResult {
@@ -67,7 +68,10 @@ export interface VolumePlugin<Spec = unknown> extends Resolver<Spec> {
    * runs `setUp` again. By default it is the whole source.
    */
   identity?(spec: Spec): string;
-  device?(spec: Spec, context: DeviceContext): Promise<Device | undefined> | Device | undefined;
+  device?(
+    spec: Spec,
+    context: DeviceContext,
+  ): Promise<PluginDevice | undefined> | PluginDevice | undefined;
   /** Idempotent: it also adopts, refreshes and repairs. `context.path` exists, as a directory. */
   setUp(spec: Spec, context: SetUpContext): Promise<SetUpResult>;
   /**

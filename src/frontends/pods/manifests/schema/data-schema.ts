@@ -14,7 +14,7 @@ import type { ConfigMap, Secret } from '../../../../drivers/kubernetes/objects.j
 
 type Data = ReadonlyMap<string, Uint8Array>;
 
-// Both decoders copy into memory of its own. A small Buffer would pin Node's shared pool.
+// Both decoders give a value its own memory. A small Buffer would pin Node's shared pool.
 const encoder = new TextEncoder();
 const fromText = (text: string): Uint8Array => encoder.encode(text);
 
@@ -71,7 +71,7 @@ function merge(base: Data, overrides: Data, context: Context): Data {
 
 const metadata = mapping({ name: objectName, namespace }, METADATA_OPTIONS);
 
-export const secret = mapping(
+export const secretSchema = mapping(
   {
     kind: z.literal('Secret'),
     metadata,
@@ -84,7 +84,7 @@ export const secret = mapping(
   data: merge(given.data, stringData, context),
 }));
 
-export const configMap = mapping(
+export const configMapSchema = mapping(
   {
     kind: z.literal('ConfigMap'),
     metadata,

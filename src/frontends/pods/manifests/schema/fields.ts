@@ -26,7 +26,7 @@ export function refuse(context: Context, path: Path, message: string, hideKey = 
   return z.NEVER;
 }
 
-/** Every loop over input ends on this, so that refusing costs no more than accepting. */
+/** Every loop over input stops at this, so that a huge invalid input is refused quickly. */
 export const hasEnoughProblems = (context: Context): boolean =>
   context.issues.length > LIMITS.reportedProblems;
 
@@ -101,7 +101,7 @@ interface MappingOptions {
   readonly open?: boolean;
   /** Real fields that have no bearing on volumes. */
   readonly ignored?: readonly string[];
-  /** Fields of an open mapping whose near misses pass, since a stored manifest may have one. */
+  /** Fields whose misspellings are let through, since a stored manifest may have one. */
   readonly lenient?: readonly string[];
   /** Fields that a slip of indentation brings here, with where they belong. */
   readonly misplaced?: Readonly<Record<string, string>>;

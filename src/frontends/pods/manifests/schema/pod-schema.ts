@@ -88,7 +88,7 @@ const spec = mapping(
   return parsed;
 });
 
-export const pod: z.ZodType<Pod> = mapping(
+export const podSchema: z.ZodType<Pod> = mapping(
   { kind: z.literal('Pod'), metadata, spec },
   { ignored: ['apiVersion', 'status'], misplaced: { volumes: 'spec', containers: 'spec' } },
 );

@@ -28,7 +28,7 @@ import type {
   PersistentVolume,
   PersistentVolumeClaim,
 } from '../../../../drivers/kubernetes/objects.js';
-import { awsElasticBlockStore, cinder, hostPath, LACKED_TYPES } from './volume-schema.js';
+import { awsEbsSchema, cinderSchema, hostPathSchema, LACKED_TYPES } from './volume-schema.js';
 
 // Kubernetes prefers these to the fields that replaced them.
 const CLASS_ANNOTATION = 'volume.beta.kubernetes.io/storage-class';
@@ -77,11 +77,11 @@ const volumeSpec = withOneSource(
     volumeMode,
   },
   {
-    hostPath: hostPath.optional(),
+    hostPath: hostPathSchema.optional(),
     local: mapping({ path: absolutePath, fsType }).optional(),
     csi: csi.optional(),
-    awsElasticBlockStore: awsElasticBlockStore.optional(),
-    cinder: cinder.optional(),
+    awsElasticBlockStore: awsEbsSchema.optional(),
+    cinder: cinderSchema.optional(),
   },
   {
     lacked: LACKED_TYPES,
@@ -101,7 +101,7 @@ function mountOptionsOf({ metadata, spec }: PersistentVolume): readonly string[]
   return [...options.filter(Boolean), ...kept];
 }
 
-export const persistentVolume: z.ZodType<PersistentVolume> = mapping(
+export const persistentVolumeSchema: z.ZodType<PersistentVolume> = mapping(
   {
     kind: z.literal('PersistentVolume'),
     metadata: mapping({ name: objectName, labels, annotations }, METADATA_OPTIONS),
@@ -136,7 +136,7 @@ const claimSpec = mapping(
   { ignored: ['dataSource', 'dataSourceRef'] },
 );
 
-export const persistentVolumeClaim: z.ZodType<PersistentVolumeClaim> = mapping(
+export const claimSchema: z.ZodType<PersistentVolumeClaim> = mapping(
   {
     kind: z.literal('PersistentVolumeClaim'),
     metadata: mapping(

@@ -1,4 +1,4 @@
-// A pod's volumes. Every mapping here is closed: ignoring a field would change what gets mounted.
+// A pod's volumes. Unknown fields are refused, since ignoring one could change what is mounted.
 import { resourceFieldRef, volumeFieldRef } from './downward-schema.js';
 import {
   blankIsAbsent,
@@ -29,6 +29,7 @@ import {
   objectName,
 } from './names.js';
 import type { EmptyDirSource, Projection, Volume } from '../../../../drivers/kubernetes/objects.js';
+import { HOST_PATH_TYPES } from '../../../../drivers/kubernetes/objects.js';
 
 /** Kubernetes types that we lack, valid both in a pod and in a PersistentVolume. */
 export const LACKED_TYPES = [
@@ -82,28 +83,16 @@ const projection = withOneSource(
   { lacked: ['clusterTrustBundle', 'podCertificate'] },
 );
 
-export const hostPath = mapping({
-  path: absolutePath,
-  type: choice(
-    '',
-    'DirectoryOrCreate',
-    'Directory',
-    'FileOrCreate',
-    'File',
-    'Socket',
-    'CharDevice',
-    'BlockDevice',
-  ),
-});
+export const hostPathSchema = mapping({ path: absolutePath, type: choice(...HOST_PATH_TYPES) });
 
-export const awsElasticBlockStore = mapping({
+export const awsEbsSchema = mapping({
   volumeID: nonEmptyText,
   fsType,
   partition: wholeNumber(0, 255).default(0),
   readOnly: flag,
 });
 
-export const cinder = mapping(
+export const cinderSchema = mapping(
   { volumeID: nonEmptyText, fsType, readOnly: flag },
   { ignored: ['secretRef'] },
 );
@@ -127,7 +116,7 @@ const sources = {
   configMap: mapping({ ...keysProjection, defaultMode }).optional(),
   downwardAPI: mapping({ items: downwardItems, defaultMode }).optional(),
   projected: mapping({ sources: list(projection), defaultMode }).optional(),
-  hostPath: hostPath.optional(),
+  hostPath: hostPathSchema.optional(),
   persistentVolumeClaim: mapping({ claimName: objectName, readOnly: flag }).optional(),
   csi: mapping({
     driver: driverName,
@@ -136,8 +125,8 @@ const sources = {
     volumeAttributes: attributes,
     nodePublishSecretRef: mapping({ name: objectName }).optional(),
   }).optional(),
-  awsElasticBlockStore: awsElasticBlockStore.optional(),
-  cinder: cinder.optional(),
+  awsElasticBlockStore: awsEbsSchema.optional(),
+  cinder: cinderSchema.optional(),
 };
 
 export const volume = withOneSource({ name: dnsLabel }, sources, {

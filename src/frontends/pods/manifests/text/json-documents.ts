@@ -1,5 +1,5 @@
 import type { Path } from '../schema/fields.js';
-import { afterSpace, endOfValue, jsonLocator } from './json-places.js';
+import { afterSpace, endOfValue, jsonLocator } from './json-offsets.js';
 import { LIMITS } from '../limits.js';
 
 export interface TextDocument {
@@ -45,7 +45,7 @@ export function readJsonDocuments(text: string): TextDocument[] | undefined {
 /** Enough to hold an object, and little enough to parse at once. */
 const SAMPLE_LENGTH = 2 ** 16;
 
-/** A short text with a long one's first fault, if that lies from `from` to `to`, `shift` later. */
+/** An excerpt to parse. A fault between `from` and `to` is the file's, at that offset + `shift`. */
 interface Sample {
   readonly text: string;
   readonly from: number;
@@ -53,7 +53,7 @@ interface Sample {
   readonly shift: number;
 }
 
-/** For a large array or List that is not valid JSON: the place where its valid items end. */
+/** For a large array or List that is not valid JSON: an excerpt from its last valid item on. */
 export function sampleOfBrokenJson(text: string): Sample | undefined {
   const head = /^\s*(?:\{[^[#']*"items"\s*:\s*)?\[\s*/.exec(text.slice(0, SAMPLE_LENGTH))?.[0];
   if (head === undefined || text.length <= SAMPLE_LENGTH) return undefined;

@@ -1,22 +1,17 @@
-import { constants } from 'node:fs';
+import { constants, createReadStream } from 'node:fs';
 import { open, readdir, stat } from 'node:fs/promises';
 import { getSystemErrorMap } from 'node:util';
 import { Collector, type Manifest } from '../collector.js';
 import { ManifestError } from '../errors.js';
 import { checkFileSize, parseManifest } from './manifest-text.js';
 
-export type { Manifest };
-
 const STDIN_NAME = 'standard input';
 
 /** Reads a file, a pipe, the manifest files of a folder, or standard input for `-`. */
 export async function readManifests(path: string): Promise<Manifest> {
-  if (path === '-') {
-    const bytes = await explained(STDIN_NAME, readToEnd(process.stdin, STDIN_NAME));
-    return parseManifest(bytes, STDIN_NAME);
-  }
+  if (path === '-') return readStream(process.stdin, STDIN_NAME);
   const stats = await explained(path, stat(path));
-  if (stats.isFIFO()) return parseManifest(await explained(path, readPipe(path)), path);
+  if (stats.isFIFO()) return readStream(createReadStream(path), path);
   if (!stats.isDirectory()) return readManifestFile(path);
 
   const collector = new Collector();
@@ -81,9 +76,8 @@ async function readRegularFile(file: string): Promise<Uint8Array> {
   }
 }
 
-async function readPipe(file: string): Promise<Uint8Array> {
-  const handle = await open(file);
-  return readToEnd(handle.createReadStream(), file);
+async function readStream(stream: AsyncIterable<Uint8Array>, file: string): Promise<Manifest> {
+  return parseManifest(await explained(file, readToEnd(stream, file)), file);
 }
 
 async function readToEnd(stream: AsyncIterable<Uint8Array>, file: string): Promise<Uint8Array> {

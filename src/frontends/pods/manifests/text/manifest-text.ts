@@ -1,4 +1,5 @@
 import type { Document } from 'yaml';
+import { atOnce } from '../../../../base/slices.js';
 import { Collector, type Manifest, type Origin } from '../collector.js';
 import { ManifestError } from '../errors.js';
 import { readJsonDocuments, sampleOfBrokenJson, type TextDocument } from './json-documents.js';
@@ -6,8 +7,6 @@ import { LIMITS } from '../limits.js';
 import { decodeText, lineAt } from './text-encoding.js';
 import { offsetOf, parseTrees, YamlFault } from './yaml-syntax.js';
 import { ValueReader } from './yaml-values.js';
-
-export type { Manifest };
 
 /** Reads and validates one file's YAML or JSON. Any problem throws a `ManifestError`. */
 export function parseManifest(bytes: Uint8Array, fileName: string): Manifest {
@@ -19,7 +18,7 @@ export function parseManifest(bytes: Uint8Array, fileName: string): Manifest {
     for (const document of readJsonDocuments(text) ?? readYamlDocuments(text)) {
       if (document.value === null) continue;
       empty = false;
-      collector.addDocument(document.value, originOf(fileName, text, document));
+      atOnce(collector.addDocument(document.value, originOf(fileName, text, document)));
     }
     if (empty) {
       const cause =
@@ -78,7 +77,7 @@ function originOf(file: string, text: string, { offsetOf: locate }: TextDocument
   };
 }
 
-/** Broken JSON may be valid YAML. Asking of a sample spares the parser a large List for one slip. */
+/** Broken JSON may be valid YAML. Parsing an excerpt finds a typo without parsing a large List. */
 function refuseBrokenJson(text: string): void {
   const sample = sampleOfBrokenJson(text);
   if (!sample) return;

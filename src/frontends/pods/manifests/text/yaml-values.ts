@@ -127,7 +127,7 @@ export class ValueReader {
     return result;
   }
 
-  /** An alias shares its value here, but validation and JSON both expand it. */
+  /** Counts an alias against the limits. It is shared here, but validation and JSON expand it. */
   #charge(value: unknown, depth: number, offset: number): void {
     if (typeof value === 'string') this.#aliasedCharacters += value.length;
     if (

@@ -1,4 +1,4 @@
-// Places in JSON text, for reports. Building a syntax tree to find one takes a hundred times longer.
+// Where a field is in JSON text, for reports. A syntax tree would take a hundred times longer.
 import type { Path } from '../schema/fields.js';
 import { LIMITS } from '../limits.js';
 
