@@ -9,7 +9,7 @@ import { findFolderMount } from './folder/folder-mount.js';
 import { objectLabel } from './catalog/object-names.js';
 import type { DaemonStatus } from './api/protocol.js';
 
-export interface Convergence {
+interface Convergence {
   /** `blocked`: only a change to the objects could take it further. */
   end: 'done' | 'blocked' | 'timeout' | 'stopped';
   status: DaemonStatus;

@@ -6,7 +6,7 @@ import { DEFAULT_KUBELET_ROOT } from './kubelet-root.js';
 export type Credentials =
   { kind: 'kubeconfig'; path: string } | { kind: 'service-account' } | { kind: 'none' };
 
-export interface CredentialHints {
+interface CredentialHints {
   /** The root as the operator gave it, if they did. */
   root: string | undefined;
   /** The running kubelet that serves the root. */

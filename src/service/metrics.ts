@@ -3,7 +3,7 @@ import { Counter, Histogram, Registry } from 'prom-client';
 import { inSlices, type Sliced } from '../base/slices.js';
 import { TextParts } from './long-text.js';
 
-export type Labels = Record<string, string>;
+type Labels = Record<string, string>;
 export type Sample = readonly [labels: Labels, value: number];
 
 export const METRICS_CONTENT_TYPE = 'text/plain; version=0.0.4; charset=utf-8';
