@@ -113,7 +113,7 @@ t.test('quarantine works beside a running daemon', async (t) => {
   t.equal((await daemon.metrics()).mountwarden_quarantine_bytes, 0);
 });
 
-t.test('a failed update is told, and mounts are bound again to be handed out', async (t) => {
+t.test('a failed update is reported, and --args first rebinds a stale mount', async (t) => {
   const root = `${scratch(t)}/root`;
   const daemon = await startDaemon(t, root);
   const mountwarden = (args, input) =>

@@ -76,7 +76,7 @@ t.test('it outlives an expired watch and a restart of the API server', withFuse,
   t.notOk(existsSync(pods[2].path));
 });
 
-t.test('a watch that lags makes no orphan, and repairs are rationed', withFuse, async (t) => {
+t.test('a watch that lags makes no orphan, and repairs are rate-limited', withFuse, async (t) => {
   const node = kubeletTree(t);
   const api = await apiServer(t, node);
   const running = await guard(t, node, api, '--min-age=0', '--apply', '--max-repairs=3');
@@ -92,7 +92,7 @@ t.test('a watch that lags makes no orphan, and repairs are rationed', withFuse, 
   t.equal(readdirSync(`${node.root}/pods`).length, 4);
 });
 
-t.test("a mount at risk goes when the deleted pod's container has", withFuse, async (t) => {
+t.test("a mount at risk goes once the deleted pod's container ends", withFuse, async (t) => {
   const node = kubeletTree(t);
   const planted = support.plantCanary(`${node.base}/data`);
   const pod = node.pod('live');
