@@ -92,6 +92,17 @@ export const readRecordOrDamage = <Content extends object>(
     throw error;
   });
 
+/** Says why a record was damaged or could not be read. An error that is not about it is thrown. */
+export function describeDamage<Content extends object>(
+  format: RecordFormat<Content>,
+  file: Place,
+  error: unknown,
+): string {
+  if (error instanceof DamagedRecordError) return error.message;
+  if (!hasCode(error, 'EIO', 'EACCES', 'EUCLEAN', 'EBADMSG')) throw error;
+  return new DamagedRecordError(file.path, error.message, format.remedy).message;
+}
+
 /**
  * Replaces a record atomically, making its directory if need be. A failure, such as a full disk,
  * leaves the old one. Unless `durable` is false, it has reached the disk when this resolves.

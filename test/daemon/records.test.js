@@ -56,3 +56,37 @@ for (const [name, [make, why]] of Object.entries(DAMAGE)) {
     t.equal(fs.readFileSync(`${disk}/data`, 'utf8'), 'kept');
   });
 }
+
+/** With -D the daemon stays our own child, so that a signal reaches it. */
+const failing = (call, code, path) => ({
+  prefix: ['strace', '-Dfqq', '--seccomp-bpf', '-o', '/dev/null', '-P', path].concat(
+    `--trace=${call}`,
+    `--inject=${call}:error=${code}`,
+  ),
+});
+
+t.test("a record of the manifests that can't be read is a warning", async (t) => {
+  const root = `${scratch(t)}/root`;
+  await (await startDaemon(t, root)).stop();
+  const mark = `${root}/mountwarden-manifests.json`;
+  fs.writeFileSync(mark, '{"version":1,"path":"/manifests","mountPoint":"/"}');
+  const daemon = await startDaemon(t, root, [], failing('read', 'EIO', mark));
+  t.match(await daemon.events(), [{ reason: 'DamagedRecord', message: /EIO.*same --manifests/ }]);
+});
+
+t.test('an apply that fails to reach the disk says so, and the pod follows it', async (t) => {
+  const root = `${scratch(t)}/root`;
+  const daemon = await startDaemon(
+    t,
+    root,
+    [],
+    failing('fsync', 'ENOSPC', `${root}/applied/objects`),
+  );
+  for (const name of ['created', 'configured']) {
+    t.match(await daemon.call('POST', '/v1/objects', pod('web', [{ name, emptyDir: {} }])), {
+      status: 507,
+      body: { error: { code: 'DiskFull', message: /may have been applied/ } },
+    });
+    t.ok((await daemon.ready('web'))[name], name);
+  }
+});

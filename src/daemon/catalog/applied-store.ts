@@ -3,7 +3,7 @@ import { createHash } from 'node:crypto';
 import { isDeepStrictEqual } from 'node:util';
 import { batchesOf } from '../../base/collections.js';
 import { mapInSlices } from '../../base/slices.js';
-import { hasCode, ignoring } from '../../base/errors.js';
+import { ignoring } from '../../base/errors.js';
 import type { Place } from '../../mount/place.js';
 import * as steps from '../../mount/steps.js';
 import { ManifestError } from '../../frontends/pods/manifests/errors.js';
@@ -16,6 +16,7 @@ import {
 import { validateObjects } from '../../frontends/pods/manifests/validate.js';
 import {
   DamagedRecordError,
+  describeDamage,
   encodeRecord,
   isTemporaryName,
   readRecord,
@@ -236,11 +237,7 @@ export class AppliedStore {
       }
       if (applied) this.#objects.set(keyOf(applied.object), applied.object);
     } catch (error) {
-      if (error instanceof DamagedRecordError) this.#damaged.set(name, error.message);
-      else if (hasCode(error, 'EIO', 'EACCES', 'EUCLEAN', 'EBADMSG')) {
-        const { message } = new DamagedRecordError(file.path, error.message, FORMAT.remedy);
-        this.#damaged.set(name, message);
-      } else throw error;
+      this.#damaged.set(name, describeDamage(FORMAT, file, error));
     }
   }
 }

@@ -18,13 +18,23 @@ import { ManifestMark } from './manifest-mark.js';
 import { keyOf, objectLabel } from './object-names.js';
 import { ApiError, type DaemonStatus, type ObjectResult } from '../api/protocol.js';
 
-type Change = [applied: readonly KubeObject[], removed: readonly ObjectRef[]];
+type Change = [
+  applied: readonly KubeObject[],
+  removed: readonly ObjectRef[],
+  isReplacing?: boolean,
+];
 
-function storageError(error: unknown): never {
-  if (!hasCode(error, 'ENOSPC', 'EDQUOT')) throw error;
-  const message = `the root's disk is full, so nothing was applied: ${messageOf(error)}`;
-  throw new ApiError(507, 'DiskFull', message);
+function storageError(error: unknown, outcome?: string): never {
+  if (hasCode(error, 'ENOSPC', 'EDQUOT')) {
+    const message = `the root's disk is full, so ${outcome ?? 'nothing was applied'}`;
+    throw new ApiError(507, 'DiskFull', `${message}: ${messageOf(error)}`);
+  }
+  if (outcome === undefined) throw error;
+  throw new ApiError(500, 'InternalError', `${outcome}: ${messageOf(error)}`);
 }
+
+const syncError = (error: unknown): never =>
+  storageError(error, 'the change may have been applied, but may not survive a power cut');
 
 export class Catalog {
   readonly #engine: Engine;
@@ -130,10 +140,7 @@ export class Catalog {
       // An unchanged object is not written, so that applying it again works on a full disk.
       const changed = records.filter((_, index) => results[index]?.result !== 'unchanged');
       await this.#store.put(changed).catch(storageError);
-      // A new object destroys nothing, so its set-up may start before the fsync. The reply waits.
-      const isReplacing = results.some(({ result }) => result === 'configured');
-      if (isReplacing) await this.#store.sync();
-      return [objects, []];
+      return [objects, [], results.some(({ result }) => result === 'configured')];
     });
     return results;
   }
@@ -195,7 +202,11 @@ export class Catalog {
     const { recorded } = await this.#inTurn(async () => {
       await this.#engine.changes.pending;
       const change = await decide();
-      const synced = this.#store.sync();
+      const synced = this.#store.sync().catch(syncError);
+      // Only a replacement can destroy something, so only it waits for the fsync. Even if that
+      // fails the engine gets the change, since the store has it and a restart would read it.
+      const [, , isReplacing] = change ?? [];
+      if (isReplacing) await synced.catch(() => undefined);
       const changing = change && this.#change(change);
       // Its failure is reported below, unless the disk's comes first.
       changing?.catch(() => undefined);

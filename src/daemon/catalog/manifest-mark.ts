@@ -1,6 +1,6 @@
 import type { Place } from '../../mount/place.js';
 import {
-  DamagedRecordError,
+  describeDamage,
   readRecord,
   removeRecord,
   writeRecord,
@@ -38,8 +38,7 @@ export class ManifestMark {
     try {
       return new ManifestMark(file, await readRecord(FORMAT, file));
     } catch (error) {
-      if (!(error instanceof DamagedRecordError)) throw error;
-      return new ManifestMark(file, UNKNOWN, error.message);
+      return new ManifestMark(file, UNKNOWN, describeDamage(FORMAT, file, error));
     }
   }
 
