@@ -13,6 +13,10 @@ import { fail, filesIn, fromRoot, root } from './lib/tasks.js';
 const KERNELS = process.env.VM_KERNEL ? [process.env.VM_KERNEL] : ['6.1', '6.12'];
 const cache = resolve(process.env.VM_DIR ?? `${homedir()}/.cache/mountwarden-vm`);
 
+const EVERYWHERE = ['test/vm', 'test/mount', 'test/teardown/known-mounts.test.js'];
+// Emulation is slow, so these run on one kernel.
+const VOLUMES = ['test/core/volume', 'test/drivers'];
+
 // MOUNTWARDEN_WITHOUT withholds nothing here, and spares each file its second run on fallbacks.
 const GUEST = `export TAP_TIMEOUT=900 MOUNTWARDEN_WITHOUT=none
 for file; do "$0" "$file"; echo "#vm ended $?"; done`;
@@ -92,13 +96,11 @@ async function runOn(kernel, files) {
 if (!process.execPath.startsWith('/usr/')) fail('The guest sees only a Node that is under /usr.');
 await build();
 const named = process.argv.slice(2);
-const files =
-  named.length > 0
-    ? named
-    : ['test/vm', 'test/mount', 'test/core/volume', 'test/drivers']
-        .flatMap((folder) => filesIn(folder))
-        .filter((file) => file.endsWith('.test.js'));
-for (const kernel of KERNELS) await runOn(kernel, files);
+for (const kernel of KERNELS) {
+  const files = [...EVERYWHERE, ...(kernel === '6.12' ? VOLUMES : [])].flatMap(filesIn);
+  const tests = files.filter((file) => file.endsWith('.test.js'));
+  await runOn(kernel, named.length > 0 ? named : tests);
+}
 
 const { passed, failed, skipped } = counts;
 console.log(`${passed} passed, ${failed} failed${skipped ? `, ${skipped} skipped` : ''}`);
