@@ -3,6 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { aborted } from 'node:util';
 import type { Engine } from '../frontends/pods/engine.js';
 import { answerProbe, serveProbes, type Probes, type TcpAddress } from '../service/health.js';
+import { returnFreeMemory } from '../service/heap.js';
 import type { Logger } from '../service/logger.js';
 import { Metrics, addProcessMetrics } from '../service/metrics.js';
 import { answer } from './api/api.js';
@@ -76,6 +77,7 @@ export async function runDaemon(
     }
     if (stop.aborted) return;
     await catalog.start();
+    returnFreeMemory();
 
     // Last, so that whoever finds the socket finds a daemon that knows its objects.
     const socket = await listenInRoot(engine.root.place, async (request, response) => {

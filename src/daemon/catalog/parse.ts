@@ -3,7 +3,7 @@ import { once } from 'node:events';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { deserialize } from 'node:v8';
 import { Worker } from 'node:worker_threads';
-import { limitHeapGrowth } from '../../service/heap.js';
+import { limitHeapGrowth, returnFreeMemory } from '../../service/heap.js';
 import { ManifestError, type Problem } from '../../frontends/pods/manifests/errors.js';
 import { parseManifest } from '../../frontends/pods/manifests/text/manifest-text.js';
 import { validateObjects } from '../../frontends/pods/manifests/validate.js';
@@ -26,7 +26,7 @@ async function parseInWorker(bytes: Uint8Array, name: string): Promise<Parsed> {
     resourceLimits: { maxYoungGenerationSizeMb: 6 },
   });
   // Starting a worker resets one of these V8 flags for the whole process.
-  worker.once('online', limitHeapGrowth);
+  worker.once('online', limitHeapGrowth).once('exit', returnFreeMemory);
   const [answer] = (await once(worker, 'message')) as [WorkerAnswer];
   if ('problems' in answer) throw new ManifestError(answer.problems);
   // A copy between threads loses prototypes, and would never equal the same object parsed here.
