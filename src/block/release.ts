@@ -4,10 +4,10 @@ import { ignoring } from '../base/errors.js';
 import type { Place } from '../mount/place.js';
 import { removeEmpty } from '../mount/steps.js';
 import { isBlockBacked } from '../mount/table/entry.js';
-import { PLUGINS, QUARANTINE } from '../store/layout.js';
 import { waiting } from '../base/volume-error.js';
 import { readRecord, removeRecord } from '../store/record.js';
-import type { Site, TeardownPolicy } from '../teardown/site.js';
+import { policyFor } from '../teardown/policy.js';
+import type { Site } from '../teardown/site.js';
 import { tearDown } from '../teardown/tear-down.js';
 import { unmountSite } from '../teardown/unmount-site.js';
 import type { StagingArea } from './area.js';
@@ -58,7 +58,7 @@ async function releaseDevices(area: StagingArea, wasRaw: boolean): Promise<void>
   }
 }
 
-/** Those of a longer spelling, which the next start would take for devices. */
+/** The parents of a deeper staging path, such as aws/ZONE. The next start would see devices. */
 async function removeEmptyParents(directory: Place, top: Place): Promise<void> {
   for (let at = directory.parent; at.path !== top.path; at = at.parent) {
     await at.parent.run([removeEmpty(at.name)]).catch(ignoring('ENOTEMPTY', 'ENOENT'));
@@ -80,13 +80,8 @@ export async function unstage(area: StagingArea, context: BlockContext): Promise
     if (isRaw || isBlockBacked(mount)) await area.hold(device, { isOurLoop: false });
   }
 
-  const policy: TeardownPolicy = {
-    quarantine: root.child(QUARANTINE),
-    stagingPath: root.child(PLUGINS).path,
-    detachInMs: Infinity,
-    notify: context.notify,
-    signal: context.signal,
-  };
+  const { notify, signal } = context;
+  const policy = policyFor(root, { notify, signal, detachInMs: Infinity });
   const directories = await area.directories();
   const sites: Site[] = [
     ...directories.map((place) => ({ place, depth: 0 })),

@@ -21,7 +21,8 @@ import { tearDown, tearDownVolume } from '../teardown/tear-down.js';
 import { wipeSecrets } from '../teardown/wipe-secrets.js';
 import { setUpVolume, setupOf, type Work } from './set-up.js';
 import { removeFsGroupRecord } from './volume/fs-group-record.js';
-import { orThrow, policyFor, type Workspace } from './workspace.js';
+import { policyFor } from '../teardown/policy.js';
+import { orThrow, type Workspace } from './workspace.js';
 
 /** Comes before each attempt at a volume. It throws, or waits, if nothing may be mounted yet. */
 export type Admit<W> = (work: W, context: OperationContext) => Promise<void>;

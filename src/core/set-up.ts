@@ -12,7 +12,8 @@ import { layersAt } from './volume/ensure-mount.js';
 import { NOT_MOUNTED, rootOf, type VolumeOptions, type VolumeSetup } from './volume/setup.js';
 import { bindSubPaths, type SubPath } from './volume/sub-paths.js';
 import type { WatchedMount } from './drift.js';
-import { orThrow, policyFor, type Workspace } from './workspace.js';
+import { policyFor } from '../teardown/policy.js';
+import { orThrow, type Workspace } from './workspace.js';
 
 /** All that one volume's setup needs, whichever front end wants it. */
 export interface Work extends VolumeOptions {

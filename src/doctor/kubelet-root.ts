@@ -16,8 +16,6 @@ export interface KubeletRoot {
   pods: Place;
   /** Where the kubelet and its drivers stage devices. */
   plugins: Place;
-  /** The kubelet cleans up only below `pods`, so it leaves this alone. */
-  quarantine: Place;
   close(): void;
 }
 
@@ -59,7 +57,7 @@ export async function openKubeletRoot(
     const pods = await pin(place.child(layout.PODS).path);
     const beside = place.child(layout.PLUGINS);
     const plugins = names.includes(layout.PLUGINS) ? await pin(beside.path) : beside;
-    return { namespace, place, pods, plugins, quarantine: place.child(layout.QUARANTINE), close };
+    return { namespace, place, pods, plugins, close };
   } catch (error) {
     close();
     if (hasCode(error, 'EACCES')) {

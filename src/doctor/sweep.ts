@@ -5,7 +5,7 @@ import { planClearance } from '../mount/unmount/clear.js';
 import { mountsOf } from '../mount/unmount/plan.js';
 import { formatDuration } from '../base/duration.js';
 import type { Notice } from '../base/volume-error.js';
-import type { TeardownPolicy } from '../teardown/site.js';
+import { policyFor, type TeardownPolicy } from '../teardown/policy.js';
 import { surveyMounts } from '../teardown/survey.js';
 import { tearDown, wipeSecrets } from '../teardown/tear-down.js';
 import { BUSY_RETRY_MS, unmountSite } from '../teardown/unmount-site.js';
@@ -130,14 +130,9 @@ export async function carryOut(
         if (notice) repair.notices.push(notice);
       }
       const detachInMs = action.neverDetaches ? Infinity : detachAt - performance.now();
-      const blocked = await attempt(action, {
-        quarantine: root.quarantine,
-        pod: subject.pod,
-        stagingPath: root.plugins.path,
-        detachInMs,
-        notify: (notice) => repair.notices.push(notice),
-        signal,
-      });
+      const notify = (notice: Notice) => repair.notices.push(notice);
+      const policy = policyFor(root.place, { detachInMs, notify, signal }, root.plugins);
+      const blocked = await attempt(action, { ...policy, pod: subject.pod });
       if (blocked?.reason !== 'Busy' || detachInMs <= 0 || detachInMs === Infinity) {
         return blocked?.message;
       }

@@ -10,7 +10,7 @@ import { isTemporaryName, readRecord, writeRecord, type RecordFormat } from './r
 
 export const MARK = 'mountwarden-root.json';
 const LOCK = 'mountwarden.lock';
-export const OWNER = 'mountwarden.pid';
+export const PID_FILE = 'mountwarden.pid';
 /** The old pid file, if a full disk allows no new one. Deleting it frees an inode for the socket. */
 export const SPARE = 'mountwarden.spare';
 
@@ -88,7 +88,7 @@ export async function claimRoot(
 async function refuseContent(root: Place): Promise<void> {
   const [names] = await root.run([steps.list('', 100)]);
   const isFromFirstStart = (name: string): boolean =>
-    [MARK, LOCK, OWNER].includes(name) || (name.startsWith(MARK) && isTemporaryName(name));
+    [MARK, LOCK, PID_FILE].includes(name) || (name.startsWith(MARK) && isTemporaryName(name));
   const foreign = names.filter((name) => name !== 'lost+found' && !isFromFirstStart(name));
   if (foreign.length === 0) return;
   throw new RootError(
@@ -103,17 +103,21 @@ async function takeLock(root: Place): Promise<Handle> {
   for (const pauseMs of [10, 40, 150, 0]) {
     const [lock] = await root.run([steps.tolerating(steps.lock(LOCK), 'EAGAIN')]);
     if (lock) {
-      const owner = steps.writeFile(OWNER, Buffer.from(`${process.pid}\n`), { mode: 0o600 });
+      const owner = steps.writeFile(PID_FILE, Buffer.from(`${process.pid}\n`), { mode: 0o600 });
       // Only a courtesy, which a full disk must not turn into a refusal to start.
       await root
-        .run([steps.tolerating(steps.rename(OWNER, SPARE), 'ENOENT'), owner, steps.unlink(SPARE)])
+        .run([
+          steps.tolerating(steps.rename(PID_FILE, SPARE), 'ENOENT'),
+          owner,
+          steps.unlink(SPARE),
+        ])
         .catch(() => undefined);
       return lock;
     }
     await sleep(pauseMs);
   }
   const [text] =
-    (await root.run([steps.readFile(OWNER, 32)]).catch(ignoring('ENOENT', 'EFBIG', 'EINVAL'))) ??
+    (await root.run([steps.readFile(PID_FILE, 32)]).catch(ignoring('ENOENT', 'EFBIG', 'EINVAL'))) ??
     [];
   const owner = text?.toString().trim() ?? '';
   const by = /^\d+$/.test(owner) ? ` (pid ${owner})` : '';

@@ -5,7 +5,8 @@ import { VolumeError } from '../base/volume-error.js';
 import { findUse } from './find-use.js';
 import { prune } from './prune.js';
 import { moveToQuarantine } from './quarantine.js';
-import type { Site, TeardownPolicy } from './site.js';
+import type { TeardownPolicy } from './policy.js';
+import type { Site } from './site.js';
 import { currentTable } from './survey.js';
 import { BUSY_RETRY_MS } from './unmount-site.js';
 
@@ -18,7 +19,7 @@ async function keepFiles(site: Site, policy: TeardownPolicy): Promise<VolumeErro
     try {
       const path = await moveToQuarantine(policy.quarantine, place, policy.pod);
       const message = `${place.path} held files that are not disposable. They are now in ${path}`;
-      policy.notify({ type: 'Warning', reason: 'Quarantined', message });
+      policy.context.notify({ type: 'Warning', reason: 'Quarantined', message });
     } catch (error) {
       if (!(error instanceof Error && 'syscall' in error)) throw error;
       const message = `${place.path} holds files that are not disposable, and they stay there`;
@@ -92,7 +93,7 @@ export async function removeFiles(
           : steps.removeTree(fromAbove(site, place.path));
     if (removal instanceof VolumeError) return removal;
     const batch = [...(removal ? [removal] : []), ...pruning(site)];
-    if (batch.length > 0) await boundary.parent.run(batch, { signal: policy.signal });
+    if (batch.length > 0) await boundary.parent.run(batch, { signal: policy.context.signal });
     return undefined;
   } catch (error) {
     // If what leads there is missing or no directory, there is no such site.

@@ -1,7 +1,5 @@
 import type { Place } from '../mount/place.js';
 import type { MountEntry } from '../mount/table/entry.js';
-import type { Notice } from '../base/volume-error.js';
-import type { Attribution } from './attribution.js';
 
 /** What may be done with the files that are left in a directory once nothing is mounted there. */
 export type Contents = 'disposable' | 'secret' | 'kept';
@@ -29,19 +27,4 @@ export interface Site {
   prunesParents?: boolean | undefined;
   /** Runs once nothing is mounted at the site, and before its files are touched. */
   afterUnmount?: (() => Promise<void>) | undefined;
-}
-
-export interface TeardownPolicy {
-  /** The directory that holds quarantine entries. It is made when first needed. */
-  quarantine: Place;
-  /** Whose files they are, for a pod that has no record of ours. */
-  pod?: Attribution['pod'];
-  /** The directory under which devices are staged. Their binds are never detached lazily. */
-  stagingPath: string;
-  /** How long until a busy mount is detached lazily. 0 or less is now, and Infinity is never. */
-  detachInMs: number;
-  notify(notice: Notice): void;
-  /** Comes before each wait for something slow, such as a server. */
-  beforeSlowCall?: (() => void) | undefined;
-  signal?: AbortSignal | undefined;
 }

@@ -2,7 +2,8 @@ import { isWithin, split } from '../base/paths.js';
 import type { MountEntry } from '../mount/table/entry.js';
 import type { MountTable } from '../mount/table/mount-table.js';
 import type { Clearance } from '../mount/unmount/clear.js';
-import type { Site, TeardownPolicy } from './site.js';
+import type { TeardownPolicy } from './policy.js';
+import type { Site } from './site.js';
 
 /** All who share a read resume in one turn of the event loop, so there must not be thousands. */
 const MAX_SHARING_A_READ = 128;
@@ -12,7 +13,7 @@ let waitingForTable = 0;
 export async function currentTable({ place }: Site, policy: TeardownPolicy): Promise<MountTable> {
   const { index } = place.namespace;
   if (index.followsEvents) return index.current();
-  if (++waitingForTable <= MAX_SHARING_A_READ) policy.beforeSlowCall?.();
+  if (++waitingForTable <= MAX_SHARING_A_READ) policy.context.yieldSlot?.();
   return index.current().finally(() => waitingForTable--);
 }
 

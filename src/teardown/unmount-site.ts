@@ -5,7 +5,8 @@ import { clearMounts } from '../mount/unmount/clear.js';
 import type { Obstacle, Trouble, UnmountPolicy } from '../mount/unmount/execute.js';
 import { VolumeError } from '../base/volume-error.js';
 import { forbidsDetach } from './busy-policy.js';
-import type { Site, TeardownPolicy } from './site.js';
+import type { TeardownPolicy } from './policy.js';
+import type { Site } from './site.js';
 import { surveyMounts } from './survey.js';
 
 /** No event tells when a holder lets go. */
@@ -29,10 +30,10 @@ class Unmounting implements UnmountPolicy {
   ) {}
 
   get signal(): AbortSignal | undefined {
-    return this.policy.signal;
+    return this.policy.context.signal;
   }
 
-  readonly beforeSlowCall = (): void => this.policy.beforeSlowCall?.();
+  readonly beforeSlowCall = (): void => this.policy.context.yieldSlot?.();
 
   readonly shouldDetach: UnmountPolicy['shouldDetach'] = async (trouble, mount, going) => {
     const { namespace } = this.site.place;
@@ -45,12 +46,12 @@ class Unmounting implements UnmountPolicy {
     const disk = forbidsDetach(await namespace.index.current(), going, this.policy.stagingPath);
     if (disk) this.#pinnedBy.set(mount, disk);
     // The grace period lets a holder finish. On a dead or hung mount it can't, so don't wait.
-    return !disk && (trouble !== 'busy' || this.policy.detachInMs <= 0);
+    return !disk && (trouble !== 'busy' || this.policy.context.detachInMs <= 0);
   };
 
   readonly onDetached: UnmountPolicy['onDetached'] = (trouble, mount) => {
     const report = this.#reports.get(mount);
-    this.policy.notify({
+    this.policy.context.notify({
       type: 'Warning',
       reason: 'LazilyDetached',
       message: `${mount.target} was ${trouble}${heldBy(report)}, and has been detached lazily`,
@@ -85,7 +86,7 @@ class Unmounting implements UnmountPolicy {
   #explainTrouble(trouble: Trouble, mount: MountEntry): VolumeError {
     const report = this.#reports.get(mount);
     const disk = this.#pinnedBy.get(mount);
-    const { detachInMs } = this.policy;
+    const { detachInMs } = this.policy.context;
     const willDetach = !disk && trouble === 'busy' && Number.isFinite(detachInMs);
     const outlook = disk
       ? `. It won't be detached lazily, since that would hide who still uses ${disk.source}`

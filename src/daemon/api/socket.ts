@@ -7,7 +7,7 @@ import { attach, cloneTree, unmountStep } from '../../mount/mount-steps.js';
 import { Place } from '../../mount/place.js';
 import * as steps from '../../mount/steps.js';
 import { listen, type Handler } from '../../service/http.js';
-import { OWNER, SPARE } from '../../store/root.js';
+import { PID_FILE, SPARE } from '../../store/root.js';
 import { SOCKET_NAME, socketPathThrough } from './protocol.js';
 
 const ifThere = <Result>(step: steps.Step<Result>) => steps.tolerating(step, 'ENOENT');
@@ -38,7 +38,7 @@ async function listenWithoutSpace(root: Place, handle: Handler): Promise<() => v
   const name = `mountwarden-${randomUUID()}`;
   const close = await listenAt(memory, name, handle);
   try {
-    await root.run([OWNER, SPARE].map((file) => ifThere(steps.rename(file, SOCKET_NAME))));
+    await root.run([PID_FILE, SPARE].map((file) => ifThere(steps.rename(file, SOCKET_NAME))));
     const target = root.child(SOCKET_NAME).route();
     await memory.child(name).run([cloneTree(false), steps.hold, ...target, attach]);
     await memory.run([steps.unlink(name)]);
