@@ -10,8 +10,6 @@ import { currentTable } from './survey.js';
 import { unmountSite } from './unmount-site.js';
 import { forgetWipe, ownMounts, wipeIfVisible, wipeSecrets } from './wipe-secrets.js';
 
-export { wipeSecrets };
-
 /** A secret's files are wiped even while something blocks its teardown. */
 async function wipeMeanwhile(site: Site, blocked: VolumeError): Promise<VolumeError> {
   try {
