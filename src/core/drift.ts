@@ -18,7 +18,7 @@ interface Watch extends KnownMount {
   hiddenBy: string | undefined;
 }
 
-/** A pod that goes sooner than this costs no second look. */
+/** A volume that goes sooner than this costs no second look. */
 const CONFIRM_AFTER_MS = 25;
 const RETRY_MS = 1000;
 const LOOK_TIMEOUT_MS = 5000;
@@ -117,7 +117,9 @@ export class DriftWatch {
   async #look<Result>(looks: Step<Result>[]): Promise<(Result | null)[]> {
     if (this.#stuckLooks > 0) return [];
     let isStuck = false;
-    const onEnd = (): void => void (isStuck && this.#stuckLooks--);
+    const onEnd = (): void => {
+      if (isStuck) this.#stuckLooks--;
+    };
     try {
       return await this.#root.run(looks.map(orUnreachable), { timeoutMs: LOOK_TIMEOUT_MS, onEnd });
     } catch (error) {
