@@ -19,6 +19,17 @@ using Clock = std::chrono::steady_clock;
 // How long one process may keep the survey waiting.
 constexpr std::chrono::milliseconds kPatience(1000);
 
+// The lines whose fourth field, the root, is not that of a whole filesystem.
+std::string bindsIn(std::string_view text) {
+  std::string binds;
+  while (!text.empty()) {
+    const std::string_view line = text.substr(0, std::min(text.find('\n'), text.size() - 1) + 1);
+    text.remove_prefix(line.size());
+    if (!line.substr(std::min(line.find('/'), line.size())).starts_with("/ ")) binds += line;
+  }
+  return binds;
+}
+
 class Survey {
  public:
   explicit Survey(const Value& budgetMs)
@@ -33,7 +44,8 @@ class Survey {
     seesAllPids_ = second && second->isKernelThread;
   }
 
-  void visitOtherNamespaces() {
+  void visitOtherNamespaces(bool wantsOnlyBinds) {
+    wantsOnlyBinds_ = wantsOnlyBinds;
     settled_ = {here_, home_};
     for (; hasNext(); next_++) {
       const std::string& pid = pids_[next_];
@@ -105,7 +117,7 @@ class Survey {
       view.emplace_back("namespace", *name);
       view.emplace_back("pid", std::strtol(pid.c_str(), nullptr, 10));
       view.emplace_back("root", *root);
-      view.emplace_back("table", parseMountInfo(*text).finish());
+      view.emplace_back("table", parseMountInfo(wantsOnlyBinds_ ? bindsIn(*text) : *text).finish());
       views_.emplace_back(std::move(view));
     } catch (const SysError&) {
       proc_.noteGap();
@@ -157,6 +169,7 @@ class Survey {
   const std::string here_;  // The namespace of this pool.
   const std::string home_;  // That of the process.
   const std::vector<std::string> pids_;
+  bool wantsOnlyBinds_ = false;
   bool seesAllPids_ = false;
   bool isInitClosed_ = false;
   size_t next_ = 0;
@@ -165,10 +178,11 @@ class Survey {
   Value::List tasks_;
 };
 
-// (budget in ms): the mount tables of namespaces other than this pool's and this process's.
+// (budget in ms, only binds): the mount tables of namespaces other than this pool's and this
+// process's.
 Value surveyNamespaces(Cursor& /*unused*/, const Arguments& arguments) {
   Survey survey(arguments[0]);
-  survey.visitOtherNamespaces();
+  survey.visitOtherNamespaces(arguments[1].flag());
   return std::move(survey).finish();
 }
 

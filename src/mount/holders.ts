@@ -3,7 +3,7 @@ import type { DeviceNumber } from './block-steps.js';
 import { ignoring, mountError } from '../base/errors.js';
 import { nameHolders, type UnnamedHolder, type HolderReport } from './holders/holder.js';
 import * as match from './holders/match.js';
-import { SCAN_TIMEOUT_MS, scanNamespaces, scanProcesses, type Scan } from './holders/scan.js';
+import { SCAN_TIMEOUT_MS, scanBinds, scanProcesses, type Scan } from './holders/scan.js';
 import type { MountNamespace, WaitOptions } from './namespace.js';
 import { PROBE_TIMEOUT_MS } from './probe.js';
 import { resolveLeniently } from './queries.js';
@@ -83,7 +83,7 @@ export async function findHoldersOfDevice(
 }
 
 /**
- * Mounts of a directory, or of one below it, in other namespaces that have a process. `ignore` is
+ * Mounts of a directory that is not its filesystem's root, or of one below it, in other namespaces that have a process. `ignore` is
  * given each mount's target, as its namespace spells it. An empty answer permits a delete, so
  * running out of time is ETIMEDOUT.
  */
@@ -92,7 +92,7 @@ export async function findBindsOf(
   directory: match.Directory,
   ignore: (target: string) => boolean,
 ): Promise<HolderReport> {
-  const scan = await scanNamespaces(namespace);
+  const scan = await scanBinds(namespace);
   if (scan.isCutShort) {
     throw mountError('ETIMEDOUT', 'read', '/proc', 'the search for containers did not finish');
   }

@@ -33,6 +33,9 @@ export interface FileStatus extends Location {
   modifiedMs: number;
 }
 
+// S_IFMT and S_IFDIR. Importing node:fs would slow the library's start.
+export const isDirectory = ({ mode }: FileStatus): boolean => (mode & 0o170000) === 0o040000;
+
 export interface Identified extends Location {
   /** Tells a mount from a later one at the same place, which may get the same id. */
   identity: string;

@@ -13,7 +13,7 @@ export interface LogOptions {
 function subjectOf({ pod, volume }: Record<string, unknown>): string {
   if (typeof pod !== 'object' || pod === null) return '';
   const { namespace, name, uid } = pod as Record<string, string>;
-  return `${name ? `${namespace}/${name}` : uid}${typeof volume === 'string' ? ` ${volume}` : ''}: `;
+  return `${name ? [namespace, name].filter(Boolean).join('/') : uid}${typeof volume === 'string' ? ` ${volume}` : ''}: `;
 }
 
 async function textFormat(): Promise<(line: string) => string> {

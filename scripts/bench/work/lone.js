@@ -9,17 +9,17 @@ const CROWD = 10_000;
 
 await benchmark(async (bench) => {
   const source = scratch(bench);
-  async function warmManager(root, options) {
-    const manager = await startManager(bench, `${root}/root`, options);
+  // Each sees only its own processes. Otherwise it would search the other's table for containers.
+  const wrapper = ['unshare', '--mount', '--pid', '--fork', '--mount-proc'];
+  async function warmManager() {
+    const manager = await startManager(bench, `${scratch(bench)}/root`, { wrapper });
     await manager.tell('converge', 0);
     await manager.tell('mixedPods', { count: bench.isQuick ? 50 : 400, source });
     return manager;
   }
-  // In a namespace of its own, where the crowd doesn't show. Either is the other's one container.
-  const alone = await warmManager(scratch(bench), { wrapper: ['unshare', '--mount'] });
-  const table = await createTable(bench);
-  table.growTo(CROWD);
-  const managers = { [withMounts(CROWD)]: await warmManager(scratch(bench)), 'no others': alone };
+  const alone = await warmManager();
+  (await createTable(bench)).growTo(CROWD);
+  const managers = { [withMounts(CROWD)]: await warmManager(), 'no others': alone };
 
   for (const writesToDisk of [false, true]) {
     const turns = mapValues(

@@ -4,7 +4,7 @@ import type { MountNamespace, WaitOptions } from '../namespace.js';
 import type { PackedTable } from '../native/addon.js';
 import { join, split } from '../../base/paths.js';
 import { shareFresh } from '../../base/share-fresh.js';
-import { step, tolerating } from '../steps.js';
+import { step, tolerating, type Step } from '../steps.js';
 import { deviceOf, type MountEntry } from '../table/entry.js';
 import { MountTable } from '../table/mount-table.js';
 import { unpackEntries } from '../table/packed-table.js';
@@ -182,13 +182,17 @@ function shared(scan: (namespace: MountNamespace) => Promise<Scan>) {
 // The survey stops by itself and gives what it has. The timeout is for one that can't.
 const BUDGET_MS = SCAN_TIMEOUT_MS / 2;
 
-async function survey(namespace: MountNamespace, name: string, withLoops: boolean): Promise<Scan> {
+async function survey(
+  namespace: MountNamespace,
+  look: Step<Survey>,
+  withLoops = false,
+): Promise<Scan> {
   const listLoops = tolerating(step<Scan['loopDevices']>('listLoopDevices'), 'ENOENT', 'EACCES');
   try {
-    const [found, loops = []] = await namespace.run(
-      [step<Survey>(name, BUDGET_MS), ...(withLoops ? [listLoops] : [])],
-      { timeoutMs: SCAN_TIMEOUT_MS, keepAlive: false },
-    );
+    const [found, loops = []] = await namespace.run([look, ...(withLoops ? [listLoops] : [])], {
+      timeoutMs: SCAN_TIMEOUT_MS,
+      keepAlive: false,
+    });
     return arrange(found, loops);
   } catch (error) {
     if (hasCode(error, 'ETIMEDOUT')) return nothingSeen();
@@ -196,7 +200,12 @@ async function survey(namespace: MountNamespace, name: string, withLoops: boolea
   }
 }
 
-export const scanProcesses = shared((namespace) => survey(namespace, 'surveyProcesses', true));
+export const scanProcesses = shared((own) => survey(own, step('surveyProcesses', BUDGET_MS), true));
 
 /** Only the tables of other namespaces, which costs one readlink for most processes. */
-export const scanNamespaces = shared((namespace) => survey(namespace, 'surveyNamespaces', false));
+export const scanNamespaces = shared((own) =>
+  survey(own, step('surveyNamespaces', BUDGET_MS, false)),
+);
+
+/** Only their binds. A service's namespace has a copy of every pod's tmpfs, which takes long to index. */
+export const scanBinds = shared((own) => survey(own, step('surveyNamespaces', BUDGET_MS, true)));
