@@ -1,7 +1,7 @@
 /** Where devices are staged under the root, and what the kernel has there now. */
-import { expectDevice, type DeviceNumber } from '../mount/block-steps.js';
 import { ignoring } from '../base/errors.js';
 import { below, isWithin, split } from '../base/paths.js';
+import { expectDevice, type DeviceNumber } from '../mount/block-steps.js';
 import { Place } from '../mount/place.js';
 import * as steps from '../mount/steps.js';
 import { isBlockBacked, type MountEntry } from '../mount/table/entry.js';

@@ -1,7 +1,7 @@
 import { openUevents, readUevents } from '../mount/block-steps.js';
 import { closeHandle } from '../mount/handle.js';
-import { MountNamespace } from '../mount/namespace.js';
 import { listenTo } from '../mount/listen.js';
+import { MountNamespace } from '../mount/namespace.js';
 
 // Changes don't count: our own loop devices and mkfs raise them, so retries would wake themselves.
 function mayBeArrival(message: Buffer | null): boolean {

@@ -1,14 +1,14 @@
 /** Whether a device is in use, and by whom. */
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { DeviceNumber } from '../mount/block-steps.js';
 import { ignoring } from '../base/errors.js';
 import type { Holder } from '../base/holder.js';
+import { VolumeError, waiting } from '../base/volume-error.js';
+import type { DeviceNumber } from '../mount/block-steps.js';
 import { describeHolders, findHoldersOfDevice } from '../mount/holders.js';
 import { nameHolders } from '../mount/holders/holder.js';
 import { holdersOfDevice, holdersOfPath } from '../mount/holders/match.js';
 import { scanProcesses } from '../mount/holders/scan.js';
 import type { MountNamespace } from '../mount/namespace.js';
-import { VolumeError, waiting } from '../base/volume-error.js';
 import type { Disk } from './disk.js';
 import { describeDevice } from './sysfs.js';
 

@@ -1,5 +1,5 @@
-import type { Place } from '../mount/place.js';
 import { VolumeError } from '../base/volume-error.js';
+import type { Place } from '../mount/place.js';
 import type { Disk } from './disk.js';
 import type { BlockContext, DeviceRequest } from './request.js';
 import { runTool, type ToolResult } from './tools.js';

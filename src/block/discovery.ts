@@ -1,7 +1,7 @@
 /** Finds an attached disk by its serial. Links and names can be stale, so they are only hints. */
+import { VolumeError, waiting } from '../base/volume-error.js';
 import type { DeviceNumber } from '../mount/block-steps.js';
 import type { MountNamespace } from '../mount/namespace.js';
-import { VolumeError, waiting } from '../base/volume-error.js';
 import type { Locator } from './request.js';
 import { rescanScsiHosts } from './rescan.js';
 import * as sysfs from './sysfs.js';

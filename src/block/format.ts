@@ -1,8 +1,8 @@
 /** The decision to format, which is never taken on doubt. */
 import { randomUUID } from 'node:crypto';
 import { hasCode } from '../base/errors.js';
-import { describeHolders } from '../mount/holders.js';
 import { failure, VolumeError, waiting } from '../base/volume-error.js';
+import { describeHolders } from '../mount/holders.js';
 import { DamagedRecordError } from '../store/record.js';
 import { openersOf } from './busy.js';
 import { nameOf, runInTurn, type Candidate } from './candidate.js';

@@ -3,12 +3,12 @@
  * refusal nor a crash leaves one behind.
  */
 import { setTimeout as sleep } from 'node:timers/promises';
-import * as block from '../mount/block-steps.js';
 import { hasCode, ignoring } from '../base/errors.js';
 import { split } from '../base/paths.js';
+import { VolumeError, waiting } from '../base/volume-error.js';
+import * as block from '../mount/block-steps.js';
 import { deviceOf } from '../mount/table/entry.js';
 import { tracePath } from '../mount/trace-path.js';
-import { VolumeError, waiting } from '../base/volume-error.js';
 import { Disk } from './disk.js';
 import { isSameDevice, listLoops, missingNode } from './sysfs.js';
 

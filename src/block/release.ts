@@ -1,10 +1,10 @@
 /** Unstaging, and the proof that a device is safe to detach. */
-import { detachLoop } from '../mount/block-steps.js';
 import { ignoring } from '../base/errors.js';
+import { waiting } from '../base/volume-error.js';
+import { detachLoop } from '../mount/block-steps.js';
 import type { Place } from '../mount/place.js';
 import { removeEmpty } from '../mount/steps.js';
 import { isBlockBacked } from '../mount/table/entry.js';
-import { waiting } from '../base/volume-error.js';
 import { readRecord, removeRecord } from '../store/record.js';
 import { policyFor } from '../teardown/policy.js';
 import type { Site } from '../teardown/site.js';

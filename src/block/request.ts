@@ -1,7 +1,7 @@
+import type { Notice } from '../base/volume-error.js';
 import type { DeviceNumber } from '../mount/block-steps.js';
 import type { MountNamespace } from '../mount/namespace.js';
 import type { Place } from '../mount/place.js';
-import type { Notice } from '../base/volume-error.js';
 
 /** On a PersistentVolume, or on the pod for an inline volume. It lists device ids. */
 export const SKIP_ZERO_CHECK = 'mountwarden/skip-zero-check';

@@ -1,9 +1,9 @@
 import { hasCode, messageOf } from '../base/errors.js';
+import { failure, VolumeError } from '../base/volume-error.js';
 import { mountOn } from '../mount/filesystem.js';
 import { remount } from '../mount/mount-by-path.js';
 import { unmountStep } from '../mount/mount-steps.js';
 import { parseOptions } from '../mount/options.js';
-import { failure, VolumeError } from '../base/volume-error.js';
 import { stagedRoot, type Staging, type StagingArea } from './area.js';
 import { nameOf, refuseReadOnlyDevice, type Candidate } from './candidate.js';
 import { ensureFilesystem } from './format.js';

@@ -1,9 +1,9 @@
 /** A raw device is staged as a bind of its node. */
+import { VolumeError } from '../base/volume-error.js';
 import { bind } from '../mount/bind.js';
 import { keepLoop } from '../mount/block-steps.js';
 import type { Place } from '../mount/place.js';
 import * as steps from '../mount/steps.js';
-import { VolumeError } from '../base/volume-error.js';
 import { READ_ONLY_NODE, WRITABLE_NODE, type Staging, type StagingArea } from './area.js';
 import { refuseReadOnlyDevice, type Candidate } from './candidate.js';
 import type { Disk } from './disk.js';

@@ -1,8 +1,8 @@
-import { lockDisk, type DeviceNumber } from '../mount/block-steps.js';
 import { hasCode, ignoring } from '../base/errors.js';
+import { failure, VolumeError, waiting } from '../base/volume-error.js';
+import { lockDisk, type DeviceNumber } from '../mount/block-steps.js';
 import type { Place } from '../mount/place.js';
 import { deviceOf } from '../mount/table/entry.js';
-import { failure, VolumeError, waiting } from '../base/volume-error.js';
 import type { DeviceRef } from '../store/layout.js';
 import { READ_ONLY_NODE, stagedRoot, StagingArea, type Staging } from './area.js';
 import { explainBusy, isUnclaimed, passesSoon } from './busy.js';

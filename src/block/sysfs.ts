@@ -1,11 +1,11 @@
 /** What the kernel says of block devices. None of it needs udev. */
-import { readAttribute, type DeviceNumber } from '../mount/block-steps.js';
 import { ignoring, type ErrorCode } from '../base/errors.js';
+import { VolumeError, waiting } from '../base/volume-error.js';
+import { readAttribute, type DeviceNumber } from '../mount/block-steps.js';
 import type { MountNamespace } from '../mount/namespace.js';
 import { Place } from '../mount/place.js';
 import * as steps from '../mount/steps.js';
 import { deviceOf } from '../mount/table/entry.js';
-import { VolumeError, waiting } from '../base/volume-error.js';
 
 const DISKS = '/sys/block';
 const BY_NUMBER = '/sys/dev/block';

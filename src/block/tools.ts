@@ -2,11 +2,11 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { fstatSync, readFileSync, readSync } from 'node:fs';
-import { openMemoryFile } from '../mount/block-steps.js';
 import { hasCode } from '../base/errors.js';
+import { VolumeError } from '../base/volume-error.js';
+import { openMemoryFile } from '../mount/block-steps.js';
 import { closeHandle, descriptorOf, type Handle } from '../mount/handle.js';
 import { MountNamespace } from '../mount/namespace.js';
-import { VolumeError } from '../base/volume-error.js';
 import type { Disk } from './disk.js';
 
 export interface ToolResult {

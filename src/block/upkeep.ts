@@ -1,9 +1,9 @@
 /** Checking and growing a filesystem that exists. */
+import { messageOf } from '../base/errors.js';
+import { failure, VolumeError } from '../base/volume-error.js';
 import * as block from '../mount/block-steps.js';
 import { hasCapability } from '../mount/capabilities.js';
-import { messageOf } from '../base/errors.js';
 import type { Place } from '../mount/place.js';
-import { failure, VolumeError } from '../base/volume-error.js';
 import { nameOf, runInTurn, type Candidate } from './candidate.js';
 import { readExt } from './superblocks.js';
 import { describeResult } from './tools.js';

@@ -3,11 +3,11 @@ import { constants, openSync } from 'node:fs';
 import { request, type IncomingMessage } from 'node:http';
 import { createInterface } from 'node:readline';
 import { json } from 'node:stream/consumers';
+import { MAX_DURATION_MS } from '../base/duration.js';
+import { hasCode, messageOf, UsageError } from '../base/errors.js';
 import { ApiError, SOCKET_NAME, socketPathThrough } from '../daemon/api/protocol.js';
 import type { VolumeEvent } from '../frontends/pods/events.js';
-import { hasCode, messageOf, UsageError } from '../base/errors.js';
 import type { RootOptions } from './define.js';
-import { MAX_DURATION_MS } from '../base/duration.js';
 
 /** A daemon that is stopped or frozen still accepts connections. */
 const ANSWER_MS = 60_000;

@@ -1,4 +1,5 @@
 import { Option } from 'commander';
+import { parseDuration } from '../base/duration.js';
 import {
   detachAfterOption,
   duration,
@@ -10,7 +11,6 @@ import {
   textOption,
   type CliCommand,
 } from './define.js';
-import { parseDuration } from '../base/duration.js';
 
 /** No timer is set for an age, so it has no upper limit. */
 const age = (text: string): number => parseDuration(text) ?? duration(text);

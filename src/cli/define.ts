@@ -1,7 +1,7 @@
 /** What command definitions are made of. Nothing here loads a command's implementation. */
 import { Command, InvalidArgumentError, Option } from 'commander';
-import { UsageError } from '../base/errors.js';
 import { MAX_DURATION_MS, formatDuration, parseDuration } from '../base/duration.js';
+import { UsageError } from '../base/errors.js';
 
 export interface RootOptions {
   root: string;

@@ -1,11 +1,11 @@
 /** Diagnoses and repairs, for people. */
-import { podLabel } from '../service/pod-label.js';
+import { formatDuration } from '../base/duration.js';
+import { below, isWithin } from '../base/paths.js';
 import type { Diagnosis, Examiner } from '../doctor/examiner.js';
 import { type Case, type Finding } from '../doctor/finding.js';
 import type { Repair, StepReport } from '../doctor/sweep.js';
 import { describeHolders } from '../mount/holders.js';
-import { below, isWithin } from '../base/paths.js';
-import { formatDuration } from '../base/duration.js';
+import { podLabel } from '../service/pod-label.js';
 import { counted, paint, printable } from './output.js';
 
 export function contextOf({ root, source }: Examiner, diagnosis: Diagnosis) {

@@ -7,8 +7,8 @@ import { defineDoctor } from './define-doctor.js';
 import { defineMountCommands } from './define-mounts.js';
 import { defineQuarantine, defineRun } from './define-run.js';
 import { EXIT } from './exit.js';
-import { write } from './write.js';
 import { printable } from './output.js';
+import { write } from './write.js';
 
 export async function runProgram(words: string[]): Promise<number> {
   const { version } = createRequire(import.meta.url)('../../package.json') as { version: string };

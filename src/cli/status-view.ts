@@ -1,7 +1,7 @@
 /** Pods and devices, as tables. */
-import { podLabel } from '../service/pod-label.js';
-import type { DeviceStatus, PodStatus, VolumeStatus } from '../frontends/pods/status.js';
 import { formatDuration } from '../base/duration.js';
+import type { DeviceStatus, PodStatus, VolumeStatus } from '../frontends/pods/status.js';
+import { podLabel } from '../service/pod-label.js';
 import { print, printTable, type Cell, type Colour } from './output.js';
 
 const PHASE_COLOURS: Partial<Record<string, Colour>> = {

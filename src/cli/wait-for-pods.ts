@@ -1,14 +1,14 @@
 /** Waits on the daemon for pods, and shows why it takes long. */
 import { setTimeout as sleep } from 'node:timers/promises';
 import { mapLimited } from '../base/collections.js';
+import { formatDuration } from '../base/duration.js';
 import { ApiError, type ChangeReport, type DaemonStatus } from '../daemon/api/protocol.js';
 import type { ObjectRef } from '../drivers/kubernetes/objects.js';
 import type { PodStatus } from '../frontends/pods/status.js';
 import type { Client } from './client.js';
-import { formatDuration } from '../base/duration.js';
-import { write } from './write.js';
 import { counted, isTerminal, printable } from './output.js';
 import { staleOf, waitsOf } from './status-view.js';
+import { write } from './write.js';
 
 const WAITS_AT_ONCE = 64;
 const PROGRESS_MS = 500;

@@ -1,6 +1,6 @@
-import { watchChanges } from '../mount/changes.js';
 import { hasCode } from '../base/errors.js';
 import { below } from '../base/paths.js';
+import { watchChanges } from '../mount/changes.js';
 import type { Place } from '../mount/place.js';
 import { expectIdentity, identify, tolerating, type Step } from '../mount/steps.js';
 import type { KnownMount } from '../teardown/known-mounts.js';

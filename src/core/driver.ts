@@ -1,7 +1,7 @@
 /** The contract of every kind of volume, whether built in or added by an embedder. */
 import type { Place } from '../mount/place.js';
-import type { DeviceOperations, DeviceRef, Staged, VolumeReady } from './reconciler/ports.js';
 import type { Contents } from '../teardown/site.js';
+import type { DeviceOperations, DeviceRef, Staged, VolumeReady } from './reconciler/ports.js';
 import type { VolumeSetup } from './volume/setup.js';
 
 /** `Spec` is plain data. A volume is set up again whenever its spec is no longer equal. */

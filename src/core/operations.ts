@@ -1,14 +1,8 @@
 import { ignoring } from '../base/errors.js';
 import type { Place } from '../mount/place.js';
 import * as steps from '../mount/steps.js';
-import type {
-  ConsumerOperations,
-  OperationContext,
-  SetUpOperation,
-  TearDownOperation,
-} from './reconciler/ports.js';
-import * as layout from '../store/layout.js';
 import { CONSUMER_RECORD_FORMAT, type ConsumerRecord } from '../store/consumer-record.js';
+import * as layout from '../store/layout.js';
 import { writeRecord } from '../store/record.js';
 import {
   siteOfConsumer,
@@ -16,12 +10,18 @@ import {
   siteOfSubPaths,
   siteOfVolume,
 } from '../teardown/consumer-directory.js';
+import { policyFor } from '../teardown/policy.js';
 import type { Site } from '../teardown/site.js';
 import { tearDown, tearDownVolume } from '../teardown/tear-down.js';
 import { wipeSecrets } from '../teardown/wipe-secrets.js';
+import type {
+  ConsumerOperations,
+  OperationContext,
+  SetUpOperation,
+  TearDownOperation,
+} from './reconciler/ports.js';
 import { setUpVolume, setupOf, type Work } from './set-up.js';
 import { removeFsGroupRecord } from './volume/fs-group-record.js';
-import { policyFor } from '../teardown/policy.js';
 import { orThrow, type Workspace } from './workspace.js';
 
 /** Comes before each attempt at a volume. It throws, or waits, if nothing may be mounted yet. */

@@ -2,11 +2,11 @@ import { mapLimited } from '../base/collections.js';
 import { ignoring } from '../base/errors.js';
 import type { Place } from '../mount/place.js';
 import { list, readFile, tolerating } from '../mount/steps.js';
-import type { DeviceRef, FoundConsumer } from './reconciler/ports.js';
-import * as layout from '../store/layout.js';
 import { CONSUMER_RECORD_FORMAT, type ConsumerRecord } from '../store/consumer-record.js';
+import * as layout from '../store/layout.js';
 import { DamagedRecordError, decodeRecord } from '../store/record.js';
 import { listVolumes } from '../teardown/consumer-directory.js';
+import type { DeviceRef, FoundConsumer } from './reconciler/ports.js';
 
 const AT_ONCE = 32;
 const MAX_RECORD_BYTES = 16 * 1024 * 1024;

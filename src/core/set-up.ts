@@ -2,17 +2,17 @@
 import { split } from '../base/paths.js';
 import { Place } from '../mount/place.js';
 import * as steps from '../mount/steps.js';
-import type { OperationContext, SetUpOperation, VolumeReady } from './reconciler/ports.js';
 import * as layout from '../store/layout.js';
 import type { KnownMount } from '../teardown/known-mounts.js';
+import { policyFor } from '../teardown/policy.js';
 import { tearDown } from '../teardown/tear-down.js';
 import { unmountSite } from '../teardown/unmount-site.js';
+import type { WatchedMount } from './drift.js';
 import type { Driver } from './driver.js';
+import type { OperationContext, SetUpOperation, VolumeReady } from './reconciler/ports.js';
 import { layersAt } from './volume/ensure-mount.js';
 import { NOT_MOUNTED, rootOf, type VolumeOptions, type VolumeSetup } from './volume/setup.js';
 import { bindSubPaths, type SubPath } from './volume/sub-paths.js';
-import type { WatchedMount } from './drift.js';
-import { policyFor } from '../teardown/policy.js';
 import { orThrow, type Workspace } from './workspace.js';
 
 /** All that one volume's setup needs, whichever front end wants it. */

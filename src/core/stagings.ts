@@ -1,3 +1,4 @@
+import type { FoundStagings, OpenStager, Stager } from './driver.js';
 import type {
   DeviceOperations,
   DeviceRef,
@@ -5,7 +6,6 @@ import type {
   StageContext,
   Staged,
 } from './reconciler/ports.js';
-import type { FoundStagings, OpenStager, Stager } from './driver.js';
 import type { Workspace } from './workspace.js';
 
 type OnLost = (device: DeviceRef, message: string) => void;

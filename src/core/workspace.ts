@@ -1,6 +1,6 @@
 import type { Place } from '../mount/place.js';
-import type { Driver } from './driver.js';
 import type { DriftWatch } from './drift.js';
+import type { Driver } from './driver.js';
 
 export type OperationName = 'setUp' | 'tearDown' | 'stage' | 'unstage';
 

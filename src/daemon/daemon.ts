@@ -7,13 +7,13 @@ import { returnFreeMemory } from '../service/heap.js';
 import type { Logger } from '../service/logger.js';
 import { Metrics, addProcessMetrics } from '../service/metrics.js';
 import { answer } from './api/api.js';
-import { Catalog } from './catalog/catalog.js';
 import { EventLog } from './api/event-log.js';
+import { listenInRoot } from './api/socket.js';
+import { Catalog } from './catalog/catalog.js';
 import { FolderWatcher } from './folder/folder-watcher.js';
 import { whyStalled } from './liveness.js';
-import { openEngine, type EngineSettings } from './open-engine.js';
-import { listenInRoot } from './api/socket.js';
 import { addVolumeMetrics, countEvents, timeOperations } from './metrics/volume-metrics.js';
+import { openEngine, type EngineSettings } from './open-engine.js';
 
 interface DaemonSettings extends EngineSettings {
   /** An absolute path, in our own mount namespace. */

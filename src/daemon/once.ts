@@ -1,13 +1,13 @@
+import type { KubeObject } from '../drivers/kubernetes/objects.js';
 import type { Engine } from '../frontends/pods/engine.js';
-import { WaitError } from '../frontends/pods/waiters.js';
-import type { WaitOptions } from '../mount/namespace.js';
 import { ManifestError } from '../frontends/pods/manifests/errors.js';
 import { listManifestFiles } from '../frontends/pods/manifests/text/manifest-files.js';
-import type { KubeObject } from '../drivers/kubernetes/objects.js';
-import { Catalog } from './catalog/catalog.js';
-import { findFolderMount } from './folder/folder-mount.js';
-import { objectLabel } from './catalog/object-names.js';
+import { WaitError } from '../frontends/pods/waiters.js';
+import type { WaitOptions } from '../mount/namespace.js';
 import type { DaemonStatus } from './api/protocol.js';
+import { Catalog } from './catalog/catalog.js';
+import { objectLabel } from './catalog/object-names.js';
+import { findFolderMount } from './folder/folder-mount.js';
 
 interface Convergence {
   /** `blocked`: only a change to the objects could take it further. */

@@ -4,15 +4,15 @@
  * are about to be unmounted anyway, and nothing but the kubelet uses them.
  */
 import { ignoring } from '../base/errors.js';
+import { isWithin } from '../base/paths.js';
+import type { Notice } from '../base/volume-error.js';
 import { MNT } from '../mount/flags.js';
 import { stackedOn } from '../mount/holders/match.js';
 import { scanProcesses } from '../mount/holders/scan.js';
-import { isWithin } from '../base/paths.js';
 import type { Place } from '../mount/place.js';
 import { placeOfMount } from '../mount/place-of-mount.js';
 import { deviceOf, type MountEntry } from '../mount/table/entry.js';
 import { unmountOne } from '../mount/unmount/one.js';
-import type { Notice } from '../base/volume-error.js';
 import type { Kubelet } from './kubelet-process.js';
 import { identifyOthers } from './survey/holders.js';
 

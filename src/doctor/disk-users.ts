@@ -2,14 +2,14 @@
  * Removing a mount point lazily detaches its copies in other mount namespaces. A copy that is in
  * use then keeps the disk busy, and no mount table shows it any more. So users are sought first.
  */
+import { groupBy } from '../base/collections.js';
+import { VolumeError } from '../base/volume-error.js';
 import { describeHolders } from '../mount/holders.js';
 import { holdersOfDevice } from '../mount/holders/match.js';
 import { scanProcesses } from '../mount/holders/scan.js';
 import { deviceOf, isBlockBacked } from '../mount/table/entry.js';
 import { lastMountOfDisk } from '../mount/unmount/plan.js';
-import { VolumeError } from '../base/volume-error.js';
 import type { Site } from '../teardown/site.js';
-import { groupBy } from '../base/collections.js';
 import { identifyOthers } from './survey/holders.js';
 import { isKubeletsCopy } from './survey/workloads.js';
 

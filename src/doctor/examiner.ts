@@ -1,10 +1,11 @@
 /** Looks at a kubelet's root and says what is wrong. It changes nothing. */
+import { groupBy } from '../base/collections.js';
 import { UsageError } from '../base/errors.js';
 import { shareFresh } from '../base/share-fresh.js';
 import { namesIn } from '../teardown/consumer-directory.js';
-import { groupBy } from '../base/collections.js';
 import type { Case, PodRef } from './finding.js';
 import { uidOfPath, type KubeletRoot } from './kubelet-root.js';
+import { isNewerThan, isStopped, judgePod } from './pod-state.js';
 import { choosePod } from './pods/choose.js';
 import { doubtAboutCoverage } from './pods/coverage.js';
 import { doubtful, type PodList, type PodSource } from './pods/pod-list.js';
@@ -12,7 +13,6 @@ import { bareStagingCase, bareStagingDirectories, matchBareStaging } from './rul
 import { deviceCases } from './rules/devices.js';
 import { finalizerCase, podCase } from './rules/pod-case.js';
 import { stagingCases } from './rules/staging.js';
-import { isNewerThan, isStopped, judgePod } from './pod-state.js';
 import { mountPointOf, readPodDirectories, type PodDirectory } from './survey/directories.js';
 import { HOLDER_SEARCH_MS, NO_HOLDERS, searchForHolders } from './survey/holders.js';
 import { startMountSurvey, type MountSurvey } from './survey/mounts.js';

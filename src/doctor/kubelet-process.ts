@@ -1,8 +1,8 @@
 /** The running kubelet, as /proc describes it. */
 import { readFileSync, readdirSync } from 'node:fs';
 import { hasCode } from '../base/errors.js';
-import { MountNamespace } from '../mount/namespace.js';
 import { isWithin } from '../base/paths.js';
+import { MountNamespace } from '../mount/namespace.js';
 import { Place } from '../mount/place.js';
 import * as steps from '../mount/steps.js';
 import { pathInFilesystem } from '../mount/table/entry.js';

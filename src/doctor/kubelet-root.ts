@@ -1,6 +1,6 @@
 import { hasCode, messageOf, UsageError } from '../base/errors.js';
-import type { MountNamespace } from '../mount/namespace.js';
 import { below, isWithin } from '../base/paths.js';
+import type { MountNamespace } from '../mount/namespace.js';
 import { Place } from '../mount/place.js';
 import * as steps from '../mount/steps.js';
 import * as layout from '../store/layout.js';

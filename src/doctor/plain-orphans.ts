@@ -2,12 +2,12 @@
  * A fast path for orphans with nothing mounted and nothing to keep, which a reboot leaves by the
  * thousand. They are examined in groups, called waves, and each is removed by one batch of steps.
  */
+import { mapLimited } from '../base/collections.js';
 import type { Place } from '../mount/place.js';
 import * as steps from '../mount/steps.js';
 import * as layout from '../store/layout.js';
 import { CSI_RECORD } from '../teardown/attribution.js';
 import { siteOfConsumer } from '../teardown/consumer-directory.js';
-import { mapLimited } from '../base/collections.js';
 import type { Examiner } from './examiner.js';
 import type { Case } from './finding.js';
 import { contentsOf, mountPointOf, type PodDirectory } from './survey/directories.js';

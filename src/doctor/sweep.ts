@@ -1,17 +1,17 @@
 /** Carries out the repairs that a diagnosis proposes, through the daemon's own teardown. */
 import { setTimeout as sleep } from 'node:timers/promises';
+import { mapLimited } from '../base/collections.js';
+import { formatDuration } from '../base/duration.js';
 import { messageOf } from '../base/errors.js';
+import type { Notice } from '../base/volume-error.js';
 import { planClearance } from '../mount/unmount/clear.js';
 import { mountsOf } from '../mount/unmount/plan.js';
-import { formatDuration } from '../base/duration.js';
-import type { Notice } from '../base/volume-error.js';
 import { policyFor, type TeardownPolicy } from '../teardown/policy.js';
 import { surveyMounts } from '../teardown/survey.js';
 import { tearDown } from '../teardown/tear-down.js';
 import { BUSY_RETRY_MS, unmountSite } from '../teardown/unmount-site.js';
 import { wipeSecrets } from '../teardown/wipe-secrets.js';
 import { abortIfUnshared } from './abort-fuse.js';
-import { mapLimited } from '../base/collections.js';
 import { findDiskUsers } from './disk-users.js';
 import type { Diagnosis, Examiner } from './examiner.js';
 import type { Action, Case, Finding, PodRef } from './finding.js';

@@ -1,13 +1,13 @@
 import { totalmem } from 'node:os';
 import { hasCode } from '../base/errors.js';
-import { change, list, stat, usage } from '../mount/steps.js';
-import type { Container, EmptyDirSource, Pod, PodSpec } from './kubernetes/objects.js';
 import { waiting } from '../base/volume-error.js';
 import { ensureTmpfs, refuseIfLost } from '../core/volume/ensure-mount.js';
-import { readFsGroupRecord } from '../core/volume/fs-group-record.js';
 import { applyFsGroup, fsGroupOf, isFsGroupSettled } from '../core/volume/fs-group.js';
-import type { VolumeKind } from './kind.js';
+import { readFsGroupRecord } from '../core/volume/fs-group-record.js';
 import { rootOf, type VolumeSetup } from '../core/volume/setup.js';
+import { change, list, stat, usage } from '../mount/steps.js';
+import type { VolumeKind } from './kind.js';
+import type { Container, EmptyDirSource, Pod, PodSpec } from './kubernetes/objects.js';
 
 interface EmptyDirSpec extends EmptyDirSource {
   /** Its size is the pod's memory limit, and no `sizeLimit` of its own. */

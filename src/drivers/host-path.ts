@@ -1,12 +1,12 @@
 import { constants } from 'node:fs';
 import { ignoring } from '../base/errors.js';
 import { split } from '../base/paths.js';
+import { waiting } from '../base/volume-error.js';
+import { lookAtSource, type VolumeSetup } from '../core/volume/setup.js';
 import { Place } from '../mount/place.js';
 import * as steps from '../mount/steps.js';
-import type { HostPathSource, HostPathType } from './kubernetes/objects.js';
-import { waiting } from '../base/volume-error.js';
 import type { VolumeKind } from './kind.js';
-import { lookAtSource, type VolumeSetup } from '../core/volume/setup.js';
+import type { HostPathSource, HostPathType } from './kubernetes/objects.js';
 
 const KINDS: Record<Exclude<HostPathType, ''>, readonly [number, string]> = {
   Directory: [constants.S_IFDIR, 'a directory'],

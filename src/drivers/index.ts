@@ -1,11 +1,11 @@
-import type { VolumeKind } from './kind.js';
 import { awsEbs } from './disk/aws-ebs.js';
 import { cinder } from './disk/cinder.js';
-import { configMap, downwardApi, secret } from './files/files.js';
 import { emptyDir } from './empty-dir.js';
-import { hostPath } from './host-path.js';
-import { local } from './local/local.js';
+import { configMap, downwardApi, secret } from './files/files.js';
 import { projected, type TokenOptions } from './files/projected.js';
+import { hostPath } from './host-path.js';
+import type { VolumeKind } from './kind.js';
+import { local } from './local/local.js';
 
 export type { Token, TokenProvider, TokenRequest } from './files/tokens.js';
 

@@ -1,6 +1,6 @@
 /** A kind of volume that a pod can ask for: a driver, and how to read its spec from a manifest. */
-import type { ConfigMap, PersistentVolume, Pod, Secret, Volume } from './kubernetes/objects.js';
 import type { Driver } from '../core/driver.js';
+import type { ConfigMap, PersistentVolume, Pod, Secret, Volume } from './kubernetes/objects.js';
 
 /** A volume of a pod's spec. For a claim, it also has the PersistentVolume that is bound to it. */
 export interface VolumeSource extends Volume {

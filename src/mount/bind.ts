@@ -1,10 +1,10 @@
 import { hasCode, mountError } from '../base/errors.js';
+import { split } from '../base/paths.js';
 import { MNT, MS, PER_MOUNT, toAttributes } from './flags.js';
 import { attach, cloneTree, mountStep, setMountAttributes, unmountStep } from './mount-steps.js';
 import type { MountNamespace, RunOptions } from './namespace.js';
 import type { Isolation } from './native/addon.js';
 import { flagsAfter } from './options.js';
-import { split } from '../base/paths.js';
 import { Place } from './place.js';
 import { hold, locate, realPath, tolerating, type Location, type Step } from './steps.js';
 

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { closeHandle, type Handle } from './handle.js';
-import type { MountNamespace } from './namespace.js';
 import { listenTo } from './listen.js';
+import type { MountNamespace } from './namespace.js';
 import { step } from './steps.js';
 import type { MountEvent } from './table/entry.js';
 

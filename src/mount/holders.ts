@@ -1,6 +1,6 @@
 /** Who keeps a path, a mount or a disk in use. */
-import type { DeviceNumber } from './block-steps.js';
 import { ignoring, mountError } from '../base/errors.js';
+import type { DeviceNumber } from './block-steps.js';
 import { nameHolders, type UnnamedHolder, type HolderReport } from './holders/holder.js';
 import * as match from './holders/match.js';
 import { SCAN_TIMEOUT_MS, scanBinds, scanProcesses, type Scan } from './holders/scan.js';

@@ -1,6 +1,6 @@
 import { hasCode } from '../base/errors.js';
-import type { RunOptions } from './namespace.js';
 import { split } from '../base/paths.js';
+import type { RunOptions } from './namespace.js';
 import { Place } from './place.js';
 import { makeDirectory, type Step } from './steps.js';
 

@@ -1,12 +1,12 @@
-import { bind, setPropagation, undoOnFailure } from './bind.js';
 import { mountError } from '../base/errors.js';
+import { join } from '../base/paths.js';
+import { bind, setPropagation, undoOnFailure } from './bind.js';
 import { describeAttempt, toMountCall } from './filesystem.js';
 import { MS, PER_MOUNT } from './flags.js';
 import { makeTarget } from './make-target.js';
 import { mountStep } from './mount-steps.js';
 import type { MountNamespace, RunOptions } from './namespace.js';
 import { flagsAfter, parseOptions, type ParsedOptions } from './options.js';
-import { join } from '../base/paths.js';
 import { Place } from './place.js';
 import { locate, open, realPath } from './steps.js';
 

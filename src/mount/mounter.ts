@@ -1,3 +1,5 @@
+import { hasCode } from '../base/errors.js';
+import { join } from '../base/paths.js';
 import {
   checkFlag,
   checkKeys,
@@ -6,14 +8,12 @@ import {
   checkText,
   checkTextList,
 } from './arguments.js';
-import { hasCode } from '../base/errors.js';
 import { findHolders, type HolderReport } from './holders.js';
 import { mountByPath } from './mount-by-path.js';
 import { MountNamespace, type RunOptions, type WaitOptions } from './namespace.js';
 import { addon } from './native/addon.js';
 import { timedOut, toError } from './native/dispatch.js';
 import { isPropagation, PROPAGATION, type Propagation } from './options.js';
-import { join } from '../base/paths.js';
 import { probeMount, type MountState } from './probe.js';
 import { listMounts, listMountsSync, mountRefs } from './queries.js';
 import { step } from './steps.js';

@@ -1,8 +1,8 @@
+import { join, split } from '../base/paths.js';
 import { closeHandle, type Handle } from './handle.js';
 import type { MountNamespace, RunOptions } from './namespace.js';
 import type { Isolation } from './native/addon.js';
 import type { Results } from './native/step.js';
-import { join, split } from '../base/paths.js';
 import { enter, expectMount, keep, open, realPath, start, type Step } from './steps.js';
 
 /**

@@ -1,6 +1,6 @@
 import { ignoring } from '../base/errors.js';
-import type { MountNamespace, RunOptions } from './namespace.js';
 import { isWithin, join, split } from '../base/paths.js';
+import type { MountNamespace, RunOptions } from './namespace.js';
 import { Place } from './place.js';
 import { locate, open, realPath, type Location } from './steps.js';
 import { copyOf, pathInFilesystem, type MountEntry } from './table/entry.js';

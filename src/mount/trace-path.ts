@@ -1,7 +1,7 @@
 /** Which filesystems a path leads through, found without asking any server. */
 import { posix } from 'node:path';
-import type { MountNamespace } from './namespace.js';
 import { join } from '../base/paths.js';
+import type { MountNamespace } from './namespace.js';
 import { Place } from './place.js';
 import { linkTarget } from './steps.js';
 import { deviceOf, hasServer, pathInFilesystem, type MountEntry } from './table/entry.js';

@@ -1,7 +1,7 @@
 import { mountError } from '../base/errors.js';
+import { isWithin } from '../base/paths.js';
 import type { MountNamespace } from './namespace.js';
 import { holdProcess } from './native/dispatch.js';
-import { isWithin } from '../base/paths.js';
 import { resolveLeniently } from './queries.js';
 import { copyOf, type MountEvent } from './table/entry.js';
 

@@ -1,9 +1,9 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { ignoring } from '../base/errors.js';
+import { join, split } from '../base/paths.js';
 import { closeHandle, type Handle } from '../mount/handle.js';
 import { makeTarget } from '../mount/make-target.js';
 import type { MountNamespace } from '../mount/namespace.js';
-import { join, split } from '../base/paths.js';
 import { Place } from '../mount/place.js';
 import * as steps from '../mount/steps.js';
 import { isTemporaryName, readRecord, writeRecord, type RecordFormat } from './record.js';

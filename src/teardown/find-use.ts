@@ -1,9 +1,9 @@
 /** Emptying a directory that a container has bound would pull its files from under it. */
-import { describeHolders, findBindsOf } from '../mount/holders.js';
 import { below, split } from '../base/paths.js';
+import { VolumeError } from '../base/volume-error.js';
+import { describeHolders, findBindsOf } from '../mount/holders.js';
 import { pathInFilesystem, type MountEntry } from '../mount/table/entry.js';
 import type { MountTable } from '../mount/table/mount-table.js';
-import { VolumeError } from '../base/volume-error.js';
 import type { Site } from './site.js';
 import { BUSY_RETRY_MS } from './unmount-site.js';
 

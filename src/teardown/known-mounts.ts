@@ -1,6 +1,6 @@
 /** Teardown with no look at the mount table: try, and let the kernel refuse. */
-import { unmountStep } from '../mount/mount-steps.js';
 import { split } from '../base/paths.js';
+import { unmountStep } from '../mount/mount-steps.js';
 import * as steps from '../mount/steps.js';
 import { fromAbove, pruning } from './remove-files.js';
 import type { Site } from './site.js';

@@ -1,11 +1,11 @@
 import { hasCode, ignoring } from '../base/errors.js';
 import { below, isWithin, split } from '../base/paths.js';
-import * as steps from '../mount/steps.js';
 import { VolumeError } from '../base/volume-error.js';
+import * as steps from '../mount/steps.js';
 import { findUse } from './find-use.js';
+import type { TeardownPolicy } from './policy.js';
 import { prune } from './prune.js';
 import { moveToQuarantine } from './quarantine.js';
-import type { TeardownPolicy } from './policy.js';
 import type { Site } from './site.js';
 import { currentTable } from './survey.js';
 import { BUSY_RETRY_MS } from './unmount-site.js';

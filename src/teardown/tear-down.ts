@@ -1,10 +1,10 @@
 import { ignoring, messageOf } from '../base/errors.js';
+import { VolumeError } from '../base/volume-error.js';
 import { locate } from '../mount/steps.js';
 import type { MountTable } from '../mount/table/mount-table.js';
-import { VolumeError } from '../base/volume-error.js';
 import { removeKnownMounts, type KnownMount } from './known-mounts.js';
-import { MOUNT_APPEARED, removeFiles } from './remove-files.js';
 import type { TeardownPolicy } from './policy.js';
+import { MOUNT_APPEARED, removeFiles } from './remove-files.js';
 import type { Site } from './site.js';
 import { currentTable } from './survey.js';
 import { unmountSite } from './unmount-site.js';

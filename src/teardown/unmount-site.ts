@@ -1,9 +1,9 @@
+import { VolumeError } from '../base/volume-error.js';
 import { describeHolders, findHoldersOfMounts, type HolderReport } from '../mount/holders.js';
 import type { MountEntry } from '../mount/table/entry.js';
 import type { MountTable } from '../mount/table/mount-table.js';
 import { clearMounts } from '../mount/unmount/clear.js';
 import type { Obstacle, Trouble, UnmountPolicy } from '../mount/unmount/execute.js';
-import { VolumeError } from '../base/volume-error.js';
 import { forbidsDetach } from './busy-policy.js';
 import type { TeardownPolicy } from './policy.js';
 import type { Site } from './site.js';

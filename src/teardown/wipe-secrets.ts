@@ -1,11 +1,11 @@
 /** A container's own copy of a secret's mount outlives ours, so the files are unlinked first. */
 import { hasCode, ignoring } from '../base/errors.js';
+import { below } from '../base/paths.js';
 import { MNT } from '../mount/flags.js';
 import { closeHandle, descriptorOf, type Handle } from '../mount/handle.js';
 import { remount } from '../mount/mount-by-path.js';
 import { MountNamespace } from '../mount/namespace.js';
 import { parseOptions } from '../mount/options.js';
-import { below } from '../base/paths.js';
 import { Place } from '../mount/place.js';
 import { expectTmpfs, removeContents, step } from '../mount/steps.js';
 import type { MountEntry } from '../mount/table/entry.js';

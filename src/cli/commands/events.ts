@@ -1,5 +1,5 @@
-import { podLabel } from '../../service/pod-label.js';
 import type { VolumeEvent } from '../../frontends/pods/events.js';
+import { podLabel } from '../../service/pod-label.js';
 import { Client } from '../client.js';
 import type { RootOptions } from '../define.js';
 import { EXIT } from '../exit.js';

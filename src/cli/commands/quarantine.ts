@@ -1,13 +1,13 @@
-import { podLabel } from '../../service/pod-label.js';
+import { formatDuration } from '../../base/duration.js';
 import { hasCode, ignoring, messageOf, UsageError } from '../../base/errors.js';
 import { MountNamespace } from '../../mount/namespace.js';
 import { Place } from '../../mount/place.js';
+import { podLabel } from '../../service/pod-label.js';
 import { PODS, QUARANTINE } from '../../store/layout.js';
 import { absoluteRoot, RootError, visitRoot } from '../../store/root.js';
 import { namesIn } from '../../teardown/consumer-directory.js';
 import { isQuarantineId, listQuarantine, purgeQuarantined } from '../../teardown/quarantine.js';
 import type { RootOptions } from '../define.js';
-import { formatDuration } from '../../base/duration.js';
 import { EXIT } from '../exit.js';
 import { complain, print, printJson, printTable, printable } from '../output.js';
 

@@ -1,8 +1,8 @@
+import { formatDuration } from '../../base/duration.js';
 import { UsageError } from '../../base/errors.js';
 import { openEngine, type EngineSettings } from '../../daemon/open-engine.js';
 import { createLogger, type LogOptions } from '../../service/logger.js';
 import { stopSignal, whenFileCallsEnd } from '../../service/signals.js';
-import { formatDuration } from '../../base/duration.js';
 import { EXIT } from '../exit.js';
 import { complain, print, printJson, printable } from '../output.js';
 import { printDevices, printVolumes, waitsOf } from '../status-view.js';

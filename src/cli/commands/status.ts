@@ -1,11 +1,11 @@
 import { posix } from 'node:path';
-import { podLabel } from '../../service/pod-label.js';
 import { UsageError } from '../../base/errors.js';
 import type { DaemonStatus } from '../../daemon/api/protocol.js';
-import type { ContainerStatus } from '../../frontends/pods/container-mounts.js';
-import type { PodStatus } from '../../frontends/pods/status.js';
 import type { Pod } from '../../drivers/kubernetes/objects.js';
 import { allContainers } from '../../drivers/kubernetes/pod-fields.js';
+import type { ContainerStatus } from '../../frontends/pods/container-mounts.js';
+import type { PodStatus } from '../../frontends/pods/status.js';
+import { podLabel } from '../../service/pod-label.js';
 import { Client } from '../client.js';
 import type { RootOptions } from '../define.js';
 import { EXIT } from '../exit.js';

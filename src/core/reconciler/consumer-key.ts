@@ -1,8 +1,8 @@
 import { hash } from 'node:crypto';
 import { messageOf } from '../../base/errors.js';
-import { volumePath, type VolumeLocation } from '../../store/layout.js';
 import { VolumeError } from '../../base/volume-error.js';
 import type { ConsumerRecord } from '../../store/consumer-record.js';
+import { volumePath, type VolumeLocation } from '../../store/layout.js';
 import { arrangeVolumes, resolved } from './arrange-volumes.js';
 import { Key, type Run } from './key.js';
 import type { DesiredConsumer, DesiredVolume, FoundConsumer, ConsumerRef } from './ports.js';

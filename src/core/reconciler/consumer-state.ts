@@ -1,7 +1,7 @@
-import type { VolumeLocation } from '../../store/layout.js';
 import { VolumeError } from '../../base/volume-error.js';
-import { waitOf, type Wait } from './key.js';
+import type { VolumeLocation } from '../../store/layout.js';
 import { standingOf, type ConsumerKey } from './consumer-key.js';
+import { waitOf, type Wait } from './key.js';
 import type { DesiredVolume, ConsumerRef, Staleness } from './ports.js';
 import type { Standing, VolumeKey } from './volume-key.js';
 

@@ -1,8 +1,8 @@
 /** The reconciler's inputs, and the operations that it calls. It knows no kind of volume by name. */
-import type { Place } from '../../mount/place.js';
-import type { DeviceRef, VolumeLocation } from '../../store/layout.js';
 import type { Notice, VolumeError } from '../../base/volume-error.js';
+import type { Place } from '../../mount/place.js';
 import type { ConsumerRecord } from '../../store/consumer-record.js';
+import type { DeviceRef, VolumeLocation } from '../../store/layout.js';
 
 export type { DeviceRef };
 

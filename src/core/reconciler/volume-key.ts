@@ -1,6 +1,6 @@
 import { messageOf } from '../../base/errors.js';
-import type { VolumeLocation } from '../../store/layout.js';
 import { VolumeError } from '../../base/volume-error.js';
+import type { VolumeLocation } from '../../store/layout.js';
 import type { DeviceKey, DeviceUser, Ticket } from './device-key.js';
 import { Key, type Environment, type Run, type Wait } from './key.js';
 import type { DeviceRef, ConsumerRef, Owner, Staged, Staleness, VolumeReady } from './ports.js';

@@ -1,6 +1,7 @@
 /** Leaves exactly one mount on a place, and the right one. Being a mount point proves nothing. */
-import { bind } from '../../mount/bind.js';
 import { mountError } from '../../base/errors.js';
+import { failure } from '../../base/volume-error.js';
+import { bind } from '../../mount/bind.js';
 import { MS, PER_MOUNT } from '../../mount/flags.js';
 import { remount } from '../../mount/mount-by-path.js';
 import { flagsAfter, parseOptions } from '../../mount/options.js';
@@ -9,7 +10,6 @@ import { locate, realPath, stat, tolerating, type Location } from '../../mount/s
 import { deviceOf, pathInFilesystem, type MountEntry } from '../../mount/table/entry.js';
 import { mountTmpfs } from '../../mount/tmpfs.js';
 import { tmpfsSourceOf } from '../../store/layout.js';
-import { failure } from '../../base/volume-error.js';
 import { askSource, lookAtSource, type VolumeSetup } from './setup.js';
 
 /** The mounts stacked on a place, lowest first. Those under a covered parent are left out. */

@@ -1,12 +1,12 @@
 /** Giving a volume's files to the consumer's fsGroup. */
 import { setTimeout as sleep } from 'node:timers/promises';
 import { hasCode, ignoring } from '../../base/errors.js';
+import { VolumeError } from '../../base/volume-error.js';
 import type { Place } from '../../mount/place.js';
 import { regroupTree, stat, type FileStatus } from '../../mount/steps.js';
-import { VolumeError } from '../../base/volume-error.js';
 import { writeFsGroupRecord, type FsGroupRecord } from './fs-group-record.js';
-import { SourceQueue } from './source-queue.js';
 import { rootOf, type VolumeSetup } from './setup.js';
+import { SourceQueue } from './source-queue.js';
 
 const PROGRESS_EVERY_MS = 200;
 const STOP_WITHIN_MS = 200;

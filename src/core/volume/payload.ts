@@ -1,7 +1,7 @@
 /** The files that a volume should have, checked and with their final owners and modes. */
 import { posix } from 'node:path';
-import { split } from '../../base/paths.js';
 import { subPathFault } from '../../base/path-faults.js';
+import { split } from '../../base/paths.js';
 import { VolumeError } from '../../base/volume-error.js';
 
 export interface VolumeFile {

@@ -1,8 +1,8 @@
 import type { Results } from '../../mount/native/step.js';
 import type { Place } from '../../mount/place.js';
 import type { Location, Step } from '../../mount/steps.js';
-import type { SetUpOperation } from '../reconciler/ports.js';
 import type { Site } from '../../teardown/site.js';
+import type { SetUpOperation } from '../reconciler/ports.js';
 import { SourceQueue, type SourceCall } from './source-queue.js';
 
 export const NOT_MOUNTED: Location = { isMountPoint: false, mountId: -1 };

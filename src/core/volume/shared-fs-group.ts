@@ -1,12 +1,12 @@
 /** Which of the consumers that share a volume gives it its fsGroup. */
 import { aborted } from 'node:util';
-import type { MountNamespace } from '../../mount/namespace.js';
 import { below, isWithin, split } from '../../base/paths.js';
-import { deviceOf, type MountEntry } from '../../mount/table/entry.js';
 import { VolumeError } from '../../base/volume-error.js';
+import type { MountNamespace } from '../../mount/namespace.js';
+import { deviceOf, type MountEntry } from '../../mount/table/entry.js';
 import { CONSUMER_DIRECTORIES } from '../../store/layout.js';
-import { readFsGroupRecord, removeFsGroupRecord, writeFsGroupRecord } from './fs-group-record.js';
 import { applyFsGroup, fsGroupOf, isFsGroupSettled, leaveAsItIs } from './fs-group.js';
+import { readFsGroupRecord, removeFsGroupRecord, writeFsGroupRecord } from './fs-group-record.js';
 import type { VolumeSetup } from './setup.js';
 
 const TOGETHER_MS = 60_000;

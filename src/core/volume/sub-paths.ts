@@ -2,14 +2,13 @@
  * Binds of parts of a volume. The consumer controls what is in the volume, so the kernel must
  * follow no symlink for us: we resolve each one, and open the result with symlinks forbidden.
  */
-import { constants } from 'node:fs';
 import { hasCode, ignoring } from '../../base/errors.js';
 import { below, isWithin } from '../../base/paths.js';
+import { VolumeError } from '../../base/volume-error.js';
 import type { Place } from '../../mount/place.js';
 import * as steps from '../../mount/steps.js';
 import { tolerating, type Location, type FileStatus } from '../../mount/steps.js';
 import { DIRECTORY_MODE, subPathDirectoryOf, subPathTarget } from '../../store/layout.js';
-import { VolumeError } from '../../base/volume-error.js';
 import type { WatchedMount } from '../drift.js';
 import { ensureBindAt } from './ensure-mount.js';
 import { askSource, type VolumeSetup } from './setup.js';
@@ -29,8 +28,6 @@ export interface SubPath {
 const MAX_LINKS = 40;
 const FILE_TARGET_MODE = 0o640;
 
-const isDirectory = ({ mode }: FileStatus): boolean =>
-  (mode & constants.S_IFMT) === constants.S_IFDIR;
 const namesOf = (path: string): string[] => path.split('/').filter((name) => !/^\.?$/.test(name));
 
 /** Names the mount and not the path, which a subPathExpr may have taken from a Secret. */
@@ -114,13 +111,13 @@ async function prepareTarget(
   target: Place,
   source: FileStatus,
 ): Promise<Location> {
-  const make = isDirectory(source)
+  const make = steps.isDirectory(source)
     ? steps.makeDirectory(target.name, { mode: DIRECTORY_MODE })
     : steps.writeFile(target.name, new Uint8Array(), { mode: FILE_TARGET_MODE });
   // EXDEV: opening a file that is a mount point would cross into the mount.
   const batch = [tolerating(make, 'EEXIST', 'EXDEV'), steps.stat(target.name)] as const;
   const [, top] = await target.parent.run(batch, { create: setup.parentMode });
-  if (isDirectory(top) === isDirectory(source)) return top;
+  if (steps.isDirectory(top) === steps.isDirectory(source)) return top;
   await setup.remove({ place: target, contents: 'kept' });
   return (await target.parent.run(batch))[1];
 }

@@ -1,22 +1,22 @@
 /** The HTTP API. docs/api.md describes it. */
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { MAX_DURATION_MS } from '../../base/duration.js';
+import { messageOf } from '../../base/errors.js';
+import { inSlices, mapInSlices } from '../../base/slices.js';
+import { objectKey, refOf, type ObjectRef } from '../../drivers/kubernetes/objects.js';
 import type { Engine } from '../../frontends/pods/engine.js';
+import { ManifestError } from '../../frontends/pods/manifests/errors.js';
+import { validateRefs, validatingRefs } from '../../frontends/pods/manifests/validate.js';
 import { containerNamed, type PodStatus } from '../../frontends/pods/status.js';
 import { WaitError } from '../../frontends/pods/waiters.js';
-import { messageOf } from '../../base/errors.js';
 import type { WaitOptions } from '../../mount/namespace.js';
-import { inSlices, mapInSlices } from '../../base/slices.js';
 import { sendText, waitWhileConnected } from '../../service/http.js';
 import { encodeJson } from '../../service/long-text.js';
-import { ManifestError } from '../../frontends/pods/manifests/errors.js';
-import { objectKey, refOf, type ObjectRef } from '../../drivers/kubernetes/objects.js';
-import { validateRefs, validatingRefs } from '../../frontends/pods/manifests/validate.js';
 import type { Catalog } from '../catalog/catalog.js';
-import type { EventLog } from './event-log.js';
 import { objectLabel } from '../catalog/object-names.js';
-import { viewOf } from './object-view.js';
 import { parse } from '../catalog/parse.js';
+import type { EventLog } from './event-log.js';
+import { viewOf } from './object-view.js';
 import { ApiError, type ChangeReport } from './protocol.js';
 import { withBody } from './request-body.js';
 

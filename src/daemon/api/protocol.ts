@@ -1,7 +1,7 @@
 /** What the daemon and its clients agree on. docs/api.md describes it. */
-import type { Status } from '../../frontends/pods/status.js';
 import type { ConsumerRef } from '../../core/reconciler/ports.js';
 import type { ObjectRef } from '../../drivers/kubernetes/objects.js';
+import type { Status } from '../../frontends/pods/status.js';
 
 export const SOCKET_NAME = 'mountwarden.sock';
 export const MAX_BODY_BYTES = 16 * 1024 * 1024;

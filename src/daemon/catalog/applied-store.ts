@@ -2,18 +2,18 @@
 import { createHash } from 'node:crypto';
 import { isDeepStrictEqual } from 'node:util';
 import { batchesOf } from '../../base/collections.js';
-import { mapInSlices } from '../../base/slices.js';
 import { ignoring } from '../../base/errors.js';
-import type { Place } from '../../mount/place.js';
-import * as steps from '../../mount/steps.js';
-import { ManifestError } from '../../frontends/pods/manifests/errors.js';
+import { mapInSlices } from '../../base/slices.js';
 import {
   objectKey,
   refOf,
   type KubeObject,
   type ObjectRef,
 } from '../../drivers/kubernetes/objects.js';
+import { ManifestError } from '../../frontends/pods/manifests/errors.js';
 import { validateObjects } from '../../frontends/pods/manifests/validate.js';
+import type { Place } from '../../mount/place.js';
+import * as steps from '../../mount/steps.js';
 import {
   DamagedRecordError,
   describeDamage,

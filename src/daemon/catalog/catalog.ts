@@ -1,6 +1,4 @@
 /** Desired state from its two sources. Each object belongs to the folder or to the API. */
-import type { Engine } from '../../frontends/pods/engine.js';
-import { deviceStatusOf, type PodStatus } from '../../frontends/pods/status.js';
 import { hasCode, messageOf } from '../../base/errors.js';
 import { inSlices, mapInSlices } from '../../base/slices.js';
 import {
@@ -9,14 +7,16 @@ import {
   type KubeObject,
   type ObjectRef,
 } from '../../drivers/kubernetes/objects.js';
-import { AppliedStore, type Applied } from './applied-store.js';
+import type { Engine } from '../../frontends/pods/engine.js';
+import { deviceStatusOf, type PodStatus } from '../../frontends/pods/status.js';
+import { ApiError, type DaemonStatus, type ObjectResult } from '../api/protocol.js';
 import { isUncovered } from '../folder/folder-mount.js';
 import { planFolder } from '../folder/folder-plan.js';
 import type { Reading } from '../folder/folder-reader.js';
+import { AppliedStore, type Applied } from './applied-store.js';
 import { WHY_LOST, explainLostSecrets } from './lost-secrets.js';
 import { ManifestMark } from './manifest-mark.js';
 import { keyOf, objectLabel } from './object-names.js';
-import { ApiError, type DaemonStatus, type ObjectResult } from '../api/protocol.js';
 
 type Change = [
   applied: readonly KubeObject[],

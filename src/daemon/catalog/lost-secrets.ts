@@ -1,5 +1,5 @@
-import type { PodStatus } from '../../frontends/pods/status.js';
 import { objectKey, type ObjectRef } from '../../drivers/kubernetes/objects.js';
+import type { PodStatus } from '../../frontends/pods/status.js';
 
 export const WHY_LOST =
   'It was applied through the API and kept only in memory, which a reboot clears. Apply it again';

@@ -3,10 +3,10 @@ import { once } from 'node:events';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { deserialize } from 'node:v8';
 import { Worker } from 'node:worker_threads';
-import { limitHeapGrowth, returnFreeMemory } from '../../service/heap.js';
 import { ManifestError, type Problem } from '../../frontends/pods/manifests/errors.js';
 import { parseManifest } from '../../frontends/pods/manifests/text/manifest-text.js';
 import { validateObjects } from '../../frontends/pods/manifests/validate.js';
+import { limitHeapGrowth, returnFreeMemory } from '../../service/heap.js';
 import type { Applied } from './applied-store.js';
 
 export interface Parsed {

@@ -1,6 +1,6 @@
 /** If the folder's disk is unmounted, the empty directory below must not read as "no pods". */
-import { MountNamespace } from '../../mount/namespace.js';
 import { isWithin } from '../../base/paths.js';
+import { MountNamespace } from '../../mount/namespace.js';
 import { resolveLeniently } from '../../mount/queries.js';
 
 export interface FolderMount {

@@ -3,8 +3,8 @@ import { isDeepStrictEqual } from 'node:util';
 import type { Sliced } from '../../base/slices.js';
 import type { KubeObject, Pod } from '../../drivers/kubernetes/objects.js';
 import { allContainers } from '../../drivers/kubernetes/pod-fields.js';
-import type { FileState, Reading } from './folder-reader.js';
 import { keyOf, objectLabel } from '../catalog/object-names.js';
+import type { FileState, Reading } from './folder-reader.js';
 
 interface Situation {
   /** What the folder has in desired state now, by key. */

@@ -1,20 +1,20 @@
 /** Reads the manifest folder, and remembers each file's last good objects. */
 import { createHash } from 'node:crypto';
 import { stat } from 'node:fs/promises';
-import { mapInSlices } from '../../base/slices.js';
 import { hasCode, messageOf } from '../../base/errors.js';
-import { MountNamespace } from '../../mount/namespace.js';
-import { Place } from '../../mount/place.js';
-import * as steps from '../../mount/steps.js';
+import { mapInSlices } from '../../base/slices.js';
+import type { KubeObject } from '../../drivers/kubernetes/objects.js';
 import { ManifestError } from '../../frontends/pods/manifests/errors.js';
 import {
   listManifestFiles,
   readManifestBytes,
 } from '../../frontends/pods/manifests/text/manifest-files.js';
-import type { KubeObject } from '../../drivers/kubernetes/objects.js';
-import { findFolderMount, isUncovered, type FolderMount } from './folder-mount.js';
+import { MountNamespace } from '../../mount/namespace.js';
+import { Place } from '../../mount/place.js';
+import * as steps from '../../mount/steps.js';
 import { keyOf } from '../catalog/object-names.js';
 import { parse } from '../catalog/parse.js';
+import { findFolderMount, isUncovered, type FolderMount } from './folder-mount.js';
 
 export interface FileState {
   path: string;

@@ -1,8 +1,8 @@
 /** Decides when the manifest folder is read, and whether it is still: unchanged for a second. */
-import { watchChanges } from '../../mount/changes.js';
 import { messageOf } from '../../base/errors.js';
-import { MountNamespace } from '../../mount/namespace.js';
 import { isWithin } from '../../base/paths.js';
+import { watchChanges } from '../../mount/changes.js';
+import { MountNamespace } from '../../mount/namespace.js';
 import { FolderReader, unreadable, type Reading } from './folder-reader.js';
 import { PathWatch } from './path-watch.js';
 

@@ -1,10 +1,10 @@
+import { VolumeError } from '../../base/volume-error.js';
+import type { OperationContext } from '../../core/reconciler/ports.js';
 import type { Work } from '../../core/set-up.js';
+import { askSource } from '../../core/volume/setup.js';
 import type { MountNamespace } from '../../mount/namespace.js';
 import { resolveLeniently } from '../../mount/queries.js';
 import type { MountEntry } from '../../mount/table/entry.js';
-import type { OperationContext } from '../../core/reconciler/ports.js';
-import { VolumeError } from '../../base/volume-error.js';
-import { askSource } from '../../core/volume/setup.js';
 
 /** Where runtimes mount a tmpfs of the container's own. */
 const SCRATCH = new Set(['/run', '/tmp', '/var/tmp', '/dev/shm']);

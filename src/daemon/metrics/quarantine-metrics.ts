@@ -1,4 +1,3 @@
-import { constants } from 'node:fs';
 import { batchesOf } from '../../base/collections.js';
 import { ignoring } from '../../base/errors.js';
 import type { Place } from '../../mount/place.js';
@@ -9,9 +8,6 @@ import { QUARANTINE } from '../../store/layout.js';
 const BATCH = 64;
 /** Any other error may be temporary, so it fails the walk, and no partial size is cached. */
 const passOver = ignoring('ENOENT', 'ENOTDIR', 'ELOOP', 'EXDEV', 'EACCES', 'ENAMETOOLONG');
-
-const isDirectory = ({ mode }: { mode: number }): boolean =>
-  (mode & constants.S_IFMT) === constants.S_IFDIR;
 
 /** The sizes of the files below a directory. Like every walk, it stops at mounts and symlinks. */
 async function sizeBelow(top: Place): Promise<number> {
@@ -25,7 +21,7 @@ async function sizeBelow(top: Place): Promise<number> {
         .catch(passOver);
       for (const [index, status] of (found ?? []).entries()) {
         if (!status || status.isMountPoint) continue;
-        if (!isDirectory(status)) total += status.size;
+        if (!steps.isDirectory(status)) total += status.size;
         else pending.push(directory.child(batch[index] ?? ''));
       }
     }
@@ -35,7 +31,7 @@ async function sizeBelow(top: Place): Promise<number> {
 
 async function sizeOf(place: Place): Promise<number> {
   const [status] = (await place.parent.run([steps.stat(place.name)]).catch(passOver)) ?? [];
-  return status && !isDirectory(status) ? status.size : sizeBelow(place);
+  return status && !steps.isDirectory(status) ? status.size : sizeBelow(place);
 }
 
 /** Nothing writes to an entry once its files are in, so each is walked once. */

@@ -1,8 +1,8 @@
 /** How full the volumes are. Measured when scraped, and never on a timer. */
 import { setImmediate as nextTurn } from 'node:timers/promises';
+import { below, isWithin } from '../../base/paths.js';
 import type { Engine } from '../../frontends/pods/engine.js';
 import type { VolumeStatus } from '../../frontends/pods/status.js';
-import { below, isWithin } from '../../base/paths.js';
 import * as steps from '../../mount/steps.js';
 import { hasServer } from '../../mount/table/entry.js';
 import type { Metrics, Sample } from '../../service/metrics.js';

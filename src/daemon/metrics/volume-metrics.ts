@@ -1,8 +1,8 @@
 /** The daemon's metrics. Those that mean what one of the kubelet's does have its name. */
-import type { Engine } from '../../frontends/pods/engine.js';
-import type { Around, OperationName } from '../../core/workspace.js';
-import type { VolumeEvent } from '../../frontends/pods/events.js';
 import { inSlices, mapInSlices, type Sliced } from '../../base/slices.js';
+import type { Around, OperationName } from '../../core/workspace.js';
+import type { Engine } from '../../frontends/pods/engine.js';
+import type { VolumeEvent } from '../../frontends/pods/events.js';
 import { Tally, type Metrics } from '../../service/metrics.js';
 import type { Catalog } from '../catalog/catalog.js';
 import { addQuarantineMetrics } from './quarantine-metrics.js';

@@ -1,8 +1,8 @@
 import { randomBytes } from 'node:crypto';
-import { podLabel } from '../../service/pod-label.js';
 import { messageOf } from '../../base/errors.js';
-import type { Logger } from '../../service/logger.js';
 import type { Notice } from '../../base/volume-error.js';
+import type { Logger } from '../../service/logger.js';
+import { podLabel } from '../../service/pod-label.js';
 import { type PodRef } from '../finding.js';
 import type { ApiSource } from '../pods/api-source.js';
 import { RateLimit } from './pacing.js';

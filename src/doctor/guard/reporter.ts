@@ -1,8 +1,8 @@
 /** Reports findings and repairs: in the log, as Events and as metrics. */
+import type { Notice } from '../../base/volume-error.js';
 import { describeHolders } from '../../mount/holders.js';
 import type { Logger } from '../../service/logger.js';
 import { Tally, type Metrics } from '../../service/metrics.js';
-import type { Notice } from '../../base/volume-error.js';
 import type { Diagnosis } from '../examiner.js';
 import { FINDING_KINDS, type Finding, type PodRef } from '../finding.js';
 import type { Repair } from '../sweep.js';

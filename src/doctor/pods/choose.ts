@@ -1,5 +1,5 @@
-import { podLabel } from '../../service/pod-label.js';
 import { UsageError } from '../../base/errors.js';
+import { podLabel } from '../../service/pod-label.js';
 import { type PodRef } from '../finding.js';
 
 /** The uid of the pod that the operator means by a name, NAMESPACE/NAME or a uid. */

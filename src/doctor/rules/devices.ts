@@ -4,10 +4,10 @@
  */
 import { readFileSync, readdirSync } from 'node:fs';
 import { unlessItThrows } from '../../base/errors.js';
-import { findHoldersOfDevice } from '../../mount/holders.js';
-import type { DeviceNumber } from '../../mount/block-steps.js';
-import { scanNamespaces } from '../../mount/holders/scan.js';
 import { isWithin } from '../../base/paths.js';
+import type { DeviceNumber } from '../../mount/block-steps.js';
+import { findHoldersOfDevice } from '../../mount/holders.js';
+import { scanNamespaces } from '../../mount/holders/scan.js';
 import { deviceOf, isBlockBacked } from '../../mount/table/entry.js';
 import { caseOf, type Case } from '../finding.js';
 import type { KubeletRoot } from '../kubelet-root.js';

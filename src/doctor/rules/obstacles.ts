@@ -1,8 +1,8 @@
 /** What is in the way in one part of a pod. Each `next` is what to do if sweep can't help. Pure. */
+import { groupBy } from '../../base/collections.js';
 import { isWithin } from '../../base/paths.js';
 import type { MountEntry } from '../../mount/table/entry.js';
 import type { MountTable } from '../../mount/table/mount-table.js';
-import { groupBy } from '../../base/collections.js';
 import type { Finding } from '../finding.js';
 import { isStopped } from '../pod-state.js';
 import { contentsOf, mountPointOf } from '../survey/directories.js';

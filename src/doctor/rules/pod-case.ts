@@ -2,9 +2,10 @@
 import type { Place } from '../../mount/place.js';
 import { siteOfConsumer } from '../../teardown/consumer-directory.js';
 import { caseOf, type Case } from '../finding.js';
-import type { ListedPod } from '../pods/pod-list.js';
 import { isStopped } from '../pod-state.js';
+import type { ListedPod } from '../pods/pod-list.js';
 import { lossesOf } from './losses.js';
+import { obstaclesIn } from './obstacles.js';
 import { partsOf, type PodFacts } from './pod-facts.js';
 import {
   csiFinding,
@@ -15,7 +16,6 @@ import {
   runningFinding,
 } from './pod-findings.js';
 import { remedyFor, removeObstacle, type Remedy } from './remedies.js';
-import { obstaclesIn } from './obstacles.js';
 
 export function podCase(facts: PodFacts): Case {
   const { pod, place, ageMs, directory } = facts;

@@ -1,6 +1,6 @@
 /** What is said of a pod as a whole, and what the operator is told to do next. Pure. */
-import { podLabel } from '../../service/pod-label.js';
 import { formatDuration } from '../../base/duration.js';
+import { podLabel } from '../../service/pod-label.js';
 import { type Finding } from '../finding.js';
 import { describePart, type Part, type PodFacts } from './pod-facts.js';
 import { isKnownToKubelet, OVERRIDE_FLAG, type Remedy } from './remedies.js';

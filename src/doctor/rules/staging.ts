@@ -1,18 +1,18 @@
 /** Devices that are staged under plugins/, to be bound into pods. */
-import { podLabel } from '../../service/pod-label.js';
+import { groupBy } from '../../base/collections.js';
 import { below, isWithin, split } from '../../base/paths.js';
 import type { MountEntry } from '../../mount/table/entry.js';
 import type { MountTable } from '../../mount/table/mount-table.js';
-import { groupBy } from '../../base/collections.js';
+import { podLabel } from '../../service/pod-label.js';
 import { caseOf, type Case } from '../finding.js';
 import type { KubeletRoot } from '../kubelet-root.js';
 import type { ListedPod, PodList } from '../pods/pod-list.js';
 import { statIfThere } from '../survey/directories.js';
 import { findMountFaults, hostOf, mountsBelow, type MountFaults } from '../survey/mounts.js';
 import type { Workloads } from '../survey/workloads.js';
+import { faultFinding, stackFinding } from './obstacles.js';
 import { describeMount, layersBelow } from './pod-facts.js';
 import { OVERRIDE_FLAG } from './remedies.js';
-import { faultFinding, stackFinding } from './obstacles.js';
 
 // CSI's, in both its layouts, and the in-tree plugins'. Raw block devices are not filesystems.
 const STAGING =

@@ -1,12 +1,12 @@
 /** What is on disk under pods/. It crosses no mount, so nothing that is mounted can hang it. */
 import { constants } from 'node:fs';
+import { batchesOf, mapLimited } from '../../base/collections.js';
 import { messageOf } from '../../base/errors.js';
 import type { Place } from '../../mount/place.js';
 import * as steps from '../../mount/steps.js';
 import * as layout from '../../store/layout.js';
 import { CSI_RECORD, parseCsiRecord } from '../../teardown/attribution.js';
 import type { Contents } from '../../teardown/site.js';
-import { batchesOf, mapLimited } from '../../base/collections.js';
 
 export const CSI = 'kubernetes.io/csi';
 
@@ -132,8 +132,6 @@ function askAboutPod(questions: Questions, pod: PodDirectory): void {
   });
 }
 
-const isDirectory = ({ mode }: steps.FileStatus): boolean =>
-  (mode & constants.S_IFMT) === constants.S_IFDIR;
 const blank = (uid: string, modifiedMs: number): PodDirectory => ({
   uid,
   modifiedMs,
@@ -148,7 +146,7 @@ async function readBatch(pods: Place, uids: readonly string[]): Promise<PodDirec
   const found: PodDirectory[] = [];
   for (const uid of uids) {
     questions.ask(statIfThere(uid), (status) => {
-      if (!isDirectory(status)) return;
+      if (!steps.isDirectory(status)) return;
       const pod = blank(uid, status.modifiedMs);
       found.push(pod);
       askAboutPod(questions, pod);

@@ -1,12 +1,12 @@
 /** One pass over /proc, to answer for any number of pods. */
+import { groupBy } from '../../base/collections.js';
 import type { Holder } from '../../base/holder.js';
+import { isWithin } from '../../base/paths.js';
 import { nameHolders, type UnnamedHolder } from '../../mount/holders/holder.js';
 import { stackedOn } from '../../mount/holders/match.js';
 import { scanProcesses, type Reference } from '../../mount/holders/scan.js';
 import type { MountNamespace } from '../../mount/namespace.js';
-import { isWithin } from '../../base/paths.js';
 import { deviceOf, type MountEntry } from '../../mount/table/entry.js';
-import { groupBy } from '../../base/collections.js';
 import { uidOfPath, type KubeletRoot } from '../kubelet-root.js';
 import { isKubeletsCopy } from './workloads.js';
 

@@ -1,4 +1,5 @@
 /** The mounts below a directory, and whether each answers. */
+import { groupBy, mapLimited } from '../../base/collections.js';
 import { ignoring } from '../../base/errors.js';
 import { isWithin, split } from '../../base/paths.js';
 import type { Place } from '../../mount/place.js';
@@ -7,7 +8,6 @@ import { probeHealth, type Health } from '../../mount/probe.js';
 import * as steps from '../../mount/steps.js';
 import { deviceOf, hasServer, type MountEntry } from '../../mount/table/entry.js';
 import type { MountTable } from '../../mount/table/mount-table.js';
-import { groupBy, mapLimited } from '../../base/collections.js';
 
 const PROBES_AT_ONCE = 128;
 

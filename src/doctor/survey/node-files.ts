@@ -1,6 +1,6 @@
 /** Files outside the kubelet's root. One that can't be read, or not in time, is taken as empty. */
-import type { MountNamespace } from '../../mount/namespace.js';
 import { split } from '../../base/paths.js';
+import type { MountNamespace } from '../../mount/namespace.js';
 import { Place } from '../../mount/place.js';
 import * as steps from '../../mount/steps.js';
 

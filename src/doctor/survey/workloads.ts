@@ -1,11 +1,11 @@
 /** Which pods have a live process. It asks the kernel, never the cluster or the runtime. */
+import { groupBy } from '../../base/collections.js';
+import { below, isWithin } from '../../base/paths.js';
 import { workloadOf } from '../../mount/holders/holder.js';
 import { scanNamespaces, type View } from '../../mount/holders/scan.js';
-import { below, isWithin } from '../../base/paths.js';
 import { deviceOf, pathInFilesystem, type MountEntry } from '../../mount/table/entry.js';
 import type { MountTable } from '../../mount/table/mount-table.js';
 import { namesIn } from '../../teardown/consumer-directory.js';
-import { groupBy } from '../../base/collections.js';
 import { findKubelets, listProcesses, type Kubelet, type Process } from '../kubelet-process.js';
 import { uidOfPath, type KubeletRoot } from '../kubelet-root.js';
 import { hostOf } from './mounts.js';

@@ -1,10 +1,10 @@
 /** What the drivers for disks that a controller attaches have in common. */
-import { locateDisk, type DiskIdentity } from '../../block/discovery.js';
-import type { Pod, StringMap } from '../kubernetes/objects.js';
 import { failure, type VolumeError } from '../../base/volume-error.js';
+import { locateDisk, type DiskIdentity } from '../../block/discovery.js';
+import type { VolumeKind, VolumeSource } from '../kind.js';
+import type { Pod, StringMap } from '../kubernetes/objects.js';
 import { setUpDeviceVolume } from './bind-device.js';
 import { diskStaging } from './disk-stager.js';
-import type { VolumeKind, VolumeSource } from '../kind.js';
 
 export interface AttachedDisk {
   /** In its one canonical spelling. */

@@ -1,7 +1,7 @@
 import type { DiskIdentity } from '../../block/discovery.js';
-import type { Pod } from '../kubernetes/objects.js';
-import { annotationList } from '../kubernetes/annotations.js';
 import type { VolumeSource } from '../kind.js';
+import { annotationList } from '../kubernetes/annotations.js';
+import type { Pod } from '../kubernetes/objects.js';
 import { attachedDiskKind, csiVolumeOf, invalidDisk, type AttachedDisk } from './attached-disk.js';
 import { ebsMkfsOptions } from './ebs-format.js';
 

@@ -1,12 +1,12 @@
-import { makeMountFile } from '../../block/stage-raw.js';
 import { hasCode } from '../../base/errors.js';
-import { locate } from '../../mount/steps.js';
 import { VolumeError } from '../../base/volume-error.js';
-import { ensureBind, ensureBindAt } from '../../core/volume/ensure-mount.js';
+import { makeMountFile } from '../../block/stage-raw.js';
 import type { Ready } from '../../core/driver.js';
 import type { Staged } from '../../core/reconciler/ports.js';
-import { bindWithFsGroup } from '../../core/volume/shared-fs-group.js';
+import { ensureBind, ensureBindAt } from '../../core/volume/ensure-mount.js';
 import type { VolumeSetup } from '../../core/volume/setup.js';
+import { bindWithFsGroup } from '../../core/volume/shared-fs-group.js';
+import { locate } from '../../mount/steps.js';
 
 async function bindNode(setup: VolumeSetup, { source }: Staged): Promise<void> {
   const { place: target, wanted } = setup;

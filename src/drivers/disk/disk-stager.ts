@@ -1,12 +1,12 @@
 /** Block devices and images, staged by the one mechanism that all their drivers share. */
+import { messageOf } from '../../base/errors.js';
+import { failure } from '../../base/volume-error.js';
 import { watchArrivals } from '../../block/arrivals.js';
 import { locateByPath } from '../../block/discovery.js';
 import type { DeviceRequest, Locator } from '../../block/request.js';
 import { BlockStager } from '../../block/stager.js';
-import { messageOf } from '../../base/errors.js';
-import type { OperationContext } from '../../core/reconciler/ports.js';
-import { failure } from '../../base/volume-error.js';
 import type { Driver, OpenStager } from '../../core/driver.js';
+import type { OperationContext } from '../../core/reconciler/ports.js';
 import type { VolumeSetup } from '../../core/volume/setup.js';
 
 /** One that a controller attaches has `locate`, which verifies it. Any other is found by path. */

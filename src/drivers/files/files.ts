@@ -1,9 +1,9 @@
 /** The volumes that are made of an object's keys or a pod's fields. */
-import type { DownwardApiItem, KeysProjection, Pod } from '../kubernetes/objects.js';
 import { writeFiles } from '../../core/volume/atomic-writer.js';
-import { dataOf, valueOf, type DataKind } from '../kubernetes/object-data.js';
 import type { VolumeFile } from '../../core/volume/payload.js';
 import type { Lookup, VolumeKind } from '../kind.js';
+import { dataOf, valueOf, type DataKind } from '../kubernetes/object-data.js';
+import type { DownwardApiItem, KeysProjection, Pod } from '../kubernetes/objects.js';
 import { fieldOf, resourceOf } from '../kubernetes/pod-fields.js';
 
 export function filesOfKeys(

@@ -1,8 +1,8 @@
-import type { Pod, Projection } from '../kubernetes/objects.js';
 import { failure, type Notice } from '../../base/volume-error.js';
 import { writeFiles } from '../../core/volume/atomic-writer.js';
 import type { VolumeFile } from '../../core/volume/payload.js';
 import type { Lookup, VolumeKind } from '../kind.js';
+import type { Pod, Projection } from '../kubernetes/objects.js';
 import { allContainers } from '../kubernetes/pod-fields.js';
 import { filesOfFields, filesOfKeys } from './files.js';
 import { freshToken, type HeldToken, type TokenProvider, type WantedToken } from './tokens.js';

@@ -1,9 +1,9 @@
 /** Service account tokens, which come from the embedder and are kept until they near their end. */
 import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf } from '../../base/errors.js';
-import type { ServiceAccountTokenProjection } from '../kubernetes/objects.js';
 import { VolumeError } from '../../base/volume-error.js';
 import type { VolumeSetup } from '../../core/volume/setup.js';
+import type { ServiceAccountTokenProjection } from '../kubernetes/objects.js';
 
 export interface TokenSubject {
   pod: { name: string; namespace: string; uid: string };

@@ -1,5 +1,5 @@
-import type { Pod } from './objects.js';
 import type { VolumeSource } from '../kind.js';
+import type { Pod } from './objects.js';
 
 /**
  * The comma-separated entries of an annotation about a volume. A pod's annotations count only

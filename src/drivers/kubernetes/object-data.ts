@@ -1,7 +1,7 @@
 /** Reading the Secrets and ConfigMaps that a pod refers to. A miss waits for the object. */
-import type { KeyRef, OptionalRef } from './objects.js';
 import { VolumeError } from '../../base/volume-error.js';
 import type { Lookup } from '../kind.js';
+import type { KeyRef, OptionalRef } from './objects.js';
 
 export type DataKind = 'Secret' | 'ConfigMap';
 

@@ -1,7 +1,7 @@
 /** The downward API: a pod's own fields and resources, as the text that the kubelet gives. */
 import { cpus, totalmem } from 'node:os';
-import type { Container, FieldRef, Pod, ResourceFieldRef, StringMap } from './objects.js';
 import { failure } from '../../base/volume-error.js';
+import type { Container, FieldRef, Pod, ResourceFieldRef, StringMap } from './objects.js';
 
 export function allContainers({ spec }: Pod): Container[] {
   return [...spec.containers, ...spec.initContainers, ...spec.ephemeralContainers];

@@ -3,12 +3,12 @@ import { createHash } from 'node:crypto';
 import { constants } from 'node:fs';
 import { ignoring } from '../../base/errors.js';
 import { isWithin } from '../../base/paths.js';
-import { Place } from '../../mount/place.js';
-import { expectMount, realPath, stat, type FileStatus } from '../../mount/steps.js';
-import { PLUGINS } from '../../store/layout.js';
 import { failure, waiting } from '../../base/volume-error.js';
-import { readRecord, writeRecord, type RecordFormat } from '../../store/record.js';
 import { lookAtSource, type VolumeSetup } from '../../core/volume/setup.js';
+import { Place } from '../../mount/place.js';
+import { expectMount, isDirectory, realPath, stat, type FileStatus } from '../../mount/steps.js';
+import { PLUGINS } from '../../store/layout.js';
+import { readRecord, writeRecord, type RecordFormat } from '../../store/record.js';
 
 export const LOCAL_PLUGIN = 'kubernetes.io/local-volume';
 
@@ -67,8 +67,8 @@ export async function directoryAt(
   path: string,
   { resolved, status }: LocalPath,
 ): Promise<Place> {
-  const { mode, mountId, isMountPoint } = status;
-  if ((mode & constants.S_IFMT) !== constants.S_IFDIR || setup.isRaw) {
+  const { mountId, isMountPoint } = status;
+  if (!isDirectory(status) || setup.isRaw) {
     const kind = setup.isRaw
       ? 'a block device or an image'
       : 'a directory, a block device or an image';

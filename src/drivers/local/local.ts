@@ -1,9 +1,9 @@
-import type { LocalSource } from '../kubernetes/objects.js';
-import { setUpDeviceVolume } from '../disk/bind-device.js';
 import { ensureBind } from '../../core/volume/ensure-mount.js';
+import { bindWithFsGroup } from '../../core/volume/shared-fs-group.js';
+import { setUpDeviceVolume } from '../disk/bind-device.js';
 import { diskStaging } from '../disk/disk-stager.js';
 import type { VolumeKind } from '../kind.js';
-import { bindWithFsGroup } from '../../core/volume/shared-fs-group.js';
+import type { LocalSource } from '../kubernetes/objects.js';
 import { directoryAt, LOCAL_PLUGIN, lookAtPath } from './local-path.js';
 
 interface LocalSpec extends LocalSource {

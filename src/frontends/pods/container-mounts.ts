@@ -1,14 +1,14 @@
 /** What each container of a pod mounts. */
 import { posix } from 'node:path';
 import { hasCode } from '../../base/errors.js';
-import { setMountAttributes } from '../../mount/mount-steps.js';
 import { isWithin } from '../../base/paths.js';
-import type { Place } from '../../mount/place.js';
-import type { Container, Pod, VolumeMount } from '../../drivers/kubernetes/objects.js';
 import { failure } from '../../base/volume-error.js';
-import type { Lookup } from '../../drivers/kind.js';
-import { allContainers } from '../../drivers/kubernetes/pod-fields.js';
 import type { SubPath } from '../../core/volume/sub-paths.js';
+import type { Lookup } from '../../drivers/kind.js';
+import type { Container, Pod, VolumeMount } from '../../drivers/kubernetes/objects.js';
+import { allContainers } from '../../drivers/kubernetes/pod-fields.js';
+import { setMountAttributes } from '../../mount/mount-steps.js';
+import type { Place } from '../../mount/place.js';
 import { expandSubPath } from './desired/sub-path-expression.js';
 
 /** An entry for `mounts` in an OCI runtime configuration. */

@@ -1,30 +1,30 @@
-import { mounterFor } from '../../mount/mounter.js';
-import { MountNamespace } from '../../mount/namespace.js';
 import { mapSliced, type Sliced } from '../../base/slices.js';
-import { builtInKinds } from '../../drivers/index.js';
+import { Core, type CoreOptions } from '../../core/core.js';
+import type { Admit } from '../../core/operations.js';
 import type { Consumers } from '../../core/reconciler/consumers.js';
 import type { ConsumerRef } from '../../core/reconciler/ports.js';
+import type { Work } from '../../core/set-up.js';
+import { builtInKinds } from '../../drivers/index.js';
 import {
   objectKey,
   refOf,
   type KubeObject,
   type ObjectRef,
 } from '../../drivers/kubernetes/objects.js';
+import { mounterFor } from '../../mount/mounter.js';
+import { MountNamespace } from '../../mount/namespace.js';
 import { Bindings } from '../../store/bindings.js';
 import type { Root } from '../../store/root.js';
-import { ChangeQueue } from './desired/change-queue.js';
 import { Claims } from './claims/claims.js';
 import { kernelHasRecursiveReadOnly } from './container-mounts.js';
-import { Core, type CoreOptions } from '../../core/core.js';
+import { ChangeQueue } from './desired/change-queue.js';
 import { DesiredState } from './desired/desired-state.js';
+import type { PodWork } from './desired/pod-work.js';
 import { Events, type VolumeEvent } from './events.js';
 import { keptBy, type Keep } from './keep.js';
-import type { Admit } from '../../core/operations.js';
 import { checkManagerOptions, type VolumeManagerOptions } from './options.js';
 import { Kinds } from './plugins/kinds.js';
 import { PodTracker } from './pod-tracker.js';
-import type { PodWork } from './desired/pod-work.js';
-import type { Work } from '../../core/set-up.js';
 import { deviceStatusOf, podStatusOf, type PodStatus, type Status } from './status.js';
 import { closedError } from './waiters.js';
 

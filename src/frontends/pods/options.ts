@@ -1,5 +1,5 @@
-import { checkFlag, checkKeys, checkPath } from '../../mount/arguments.js';
 import type { TokenProvider } from '../../drivers/index.js';
+import { checkFlag, checkKeys, checkPath } from '../../mount/arguments.js';
 import type { EventLogger } from './events.js';
 import { checkPlugins } from './plugins/kinds.js';
 import type { VolumePlugin } from './plugins/plugin.js';

@@ -1,7 +1,7 @@
 import { hasCode } from '../../base/errors.js';
-import type { WaitOptions } from '../../mount/namespace.js';
-import type { Consumers } from '../../core/reconciler/consumers.js';
+import { SetMap } from '../../base/set-map.js';
 import type { Progress } from '../../core/reconciler/consumer-state.js';
+import type { Consumers } from '../../core/reconciler/consumers.js';
 import type { ConsumerRef } from '../../core/reconciler/ports.js';
 import type { Reconciler } from '../../core/reconciler/reconciler.js';
 import {
@@ -10,11 +10,11 @@ import {
   type Container,
   type Pod,
 } from '../../drivers/kubernetes/objects.js';
-import { derivePodUid } from './manifests/schema/pod-schema.js';
 import { allContainers } from '../../drivers/kubernetes/pod-fields.js';
+import type { WaitOptions } from '../../mount/namespace.js';
 import type { ChangeQueue } from './desired/change-queue.js';
 import type { DesiredState } from './desired/desired-state.js';
-import { SetMap } from '../../base/set-map.js';
+import { derivePodUid } from './manifests/schema/pod-schema.js';
 import { describeWaits } from './status.js';
 import { WaitError, Waiters } from './waiters.js';
 

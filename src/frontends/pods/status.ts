@@ -1,6 +1,6 @@
 import { join } from '../../base/paths.js';
-import type { DevicePhase, DeviceState } from '../../core/reconciler/device-key.js';
 import type { Phase, ConsumerState } from '../../core/reconciler/consumer-state.js';
+import type { DevicePhase, DeviceState } from '../../core/reconciler/device-key.js';
 import type { Wait } from '../../core/reconciler/key.js';
 import type { Staleness } from '../../core/reconciler/ports.js';
 import * as layout from '../../store/layout.js';

@@ -1,17 +1,17 @@
 import { EventEmitter } from 'node:events';
-import { checkKeys, checkOptions } from '../../mount/arguments.js';
-import type { WaitOptions } from '../../mount/namespace.js';
 import { inSlices, type Sliced } from '../../base/slices.js';
 import type { KubeObject, ObjectRef } from '../../drivers/kubernetes/objects.js';
+import { checkKeys, checkOptions } from '../../mount/arguments.js';
+import type { WaitOptions } from '../../mount/namespace.js';
+import type { ContainerStatus } from './container-mounts.js';
+import { Engine } from './engine.js';
+import type { VolumeEvent } from './events.js';
+import { keepAsOfNow, type Keep } from './keep.js';
 import { LIMITS } from './manifests/limits.js';
 import { isMapping } from './manifests/schema/fields.js';
 import { validatingObjects, validatingRefs } from './manifests/validate.js';
-import type { ContainerStatus } from './container-mounts.js';
-import { Engine } from './engine.js';
-import { keepAsOfNow, type Keep } from './keep.js';
 import type { VolumeManagerOptions } from './options.js';
 import type { PodName } from './pod-tracker.js';
-import type { VolumeEvent } from './events.js';
 import { containerNamed, type PodStatus, type Status } from './status.js';
 import { WaitError } from './waiters.js';
 

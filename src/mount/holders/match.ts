@@ -1,6 +1,6 @@
 /** Finds holders in a scan of /proc. Pure. */
-import type { DeviceNumber } from '../block-steps.js';
 import { isWithin } from '../../base/paths.js';
+import type { DeviceNumber } from '../block-steps.js';
 import { deviceOf, pathInFilesystem, peerGroupOf, type MountEntry } from '../table/entry.js';
 import type { MountTable } from '../table/mount-table.js';
 import type { UnnamedHolder } from './holder.js';

@@ -1,14 +1,14 @@
 /** One pass over /proc, arranged so that many questions can be put to it. */
 import { hasCode } from '../../base/errors.js';
-import type { MountNamespace, WaitOptions } from '../namespace.js';
-import type { PackedTable } from '../native/addon.js';
+import type { Hold } from '../../base/holder.js';
 import { join, split } from '../../base/paths.js';
 import { shareFresh } from '../../base/share-fresh.js';
+import type { MountNamespace, WaitOptions } from '../namespace.js';
+import type { PackedTable } from '../native/addon.js';
 import { step, tolerating, type Step } from '../steps.js';
 import { deviceOf, type MountEntry } from '../table/entry.js';
 import { MountTable } from '../table/mount-table.js';
 import { unpackEntries } from '../table/packed-table.js';
-import type { Hold } from '../../base/holder.js';
 
 /** A mount namespace, and the first process in it. */
 export interface View {

@@ -1,9 +1,9 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { hasCode } from '../../base/errors.js';
+import { isWithin } from '../../base/paths.js';
+import { listenTo } from '../listen.js';
 import type { ThreadPool } from '../native/addon.js';
 import { dispatch, type RunOptions } from '../native/dispatch.js';
-import { listenTo } from '../listen.js';
-import { isWithin } from '../../base/paths.js';
 import { expectMount, open } from '../steps.js';
 import { deviceOf, hasServer, isBlockBacked, type MountEntry, type MountEvent } from './entry.js';
 import { EventTracker } from './event-tracker.js';

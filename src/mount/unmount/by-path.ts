@@ -1,9 +1,9 @@
 /** The library's calls that unmount and delete. None follows a symlink in the last component. */
 import { hasCode, ignoring, mountError, type MountError } from '../../base/errors.js';
+import { join, split } from '../../base/paths.js';
 import { MNT } from '../flags.js';
 import { unmountStep } from '../mount-steps.js';
 import type { MountNamespace, RunOptions } from '../namespace.js';
-import { join, split } from '../../base/paths.js';
 import { Place } from '../place.js';
 import * as steps from '../steps.js';
 import { clearMounts } from './clear.js';

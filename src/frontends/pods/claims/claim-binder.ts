@@ -1,13 +1,13 @@
 /** The rules by which a claim gets its PersistentVolume, and keeps it. */
+import { SetMap } from '../../../base/set-map.js';
+import { failure, VolumeError } from '../../../base/volume-error.js';
 import type {
   NamespacedName,
   PersistentVolume,
   PersistentVolumeClaim,
 } from '../../../drivers/kubernetes/objects.js';
-import { failure, VolumeError } from '../../../base/volume-error.js';
 import type { Bindings } from '../../../store/bindings.js';
 import { mismatchOf } from './claim-fit.js';
-import { SetMap } from '../../../base/set-map.js';
 
 const NAMES_SHOWN = 5;
 

@@ -1,12 +1,12 @@
 /** Gives pods the volumes of their claims, and knows which pods use which. */
-import type { Sliced } from '../../../base/slices.js';
-import type { VolumeLocation } from '../../../store/layout.js';
-import type { ClaimSource, PersistentVolume, Pod } from '../../../drivers/kubernetes/objects.js';
-import { failure, VolumeError } from '../../../base/volume-error.js';
-import type { Bindings } from '../../../store/bindings.js';
-import { ClaimBinder, claimId } from './claim-binder.js';
-import type { ObjectChange, ObjectReader } from '../desired/object-store.js';
 import { SetMap } from '../../../base/set-map.js';
+import type { Sliced } from '../../../base/slices.js';
+import { failure, VolumeError } from '../../../base/volume-error.js';
+import type { ClaimSource, PersistentVolume, Pod } from '../../../drivers/kubernetes/objects.js';
+import type { Bindings } from '../../../store/bindings.js';
+import type { VolumeLocation } from '../../../store/layout.js';
+import type { ObjectChange, ObjectReader } from '../desired/object-store.js';
+import { ClaimBinder, claimId } from './claim-binder.js';
 
 // Keys for `dependOn`, beside those of objects. Methods return the keys of what they have changed.
 const outcomeKey = (claim: string): string => `binding/${claim}`;

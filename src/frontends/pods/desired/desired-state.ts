@@ -1,9 +1,9 @@
 import { isDeepStrictEqual } from 'node:util';
 import { mapSliced, type Sliced } from '../../../base/slices.js';
-import type { DesiredVolume, ConsumerRef, Staleness } from '../../../core/reconciler/ports.js';
+import { VolumeError } from '../../../base/volume-error.js';
 import type { Consumers } from '../../../core/reconciler/consumers.js';
+import type { DesiredVolume, ConsumerRef, Staleness } from '../../../core/reconciler/ports.js';
 import { REFRESHED } from '../../../core/reconciler/volume-key.js';
-import { ManifestError } from '../manifests/errors.js';
 import {
   objectKey,
   refOf,
@@ -13,17 +13,17 @@ import {
   type Pod,
   type Volume,
 } from '../../../drivers/kubernetes/objects.js';
-import { VolumeError } from '../../../base/volume-error.js';
 import { allContainers } from '../../../drivers/kubernetes/pod-fields.js';
-import type { Events } from '../events.js';
 import type { Claims } from '../claims/claims.js';
+import type { Events } from '../events.js';
+import { ManifestError } from '../manifests/errors.js';
+import type { Kinds } from '../plugins/kinds.js';
 import {
   ObjectStore,
   type ObjectChange,
   type ObjectOf,
   type ObjectReader,
 } from './object-store.js';
-import type { Kinds } from '../plugins/kinds.js';
 import type { PodWork } from './pod-work.js';
 import { checkDependencies, resolveVolume } from './resolve.js';
 

@@ -1,10 +1,10 @@
 /** Parts of a volume's manifest that are ignored, or are probably mistakes. Kubernetes accepts it all. */
-import { parseOptions, splitOptions } from '../../../mount/options.js';
-import { PER_MOUNT } from '../../../mount/flags.js';
+import type { VolumeSource } from '../../../drivers/kind.js';
 import type { PersistentVolume, Pod, Volume } from '../../../drivers/kubernetes/objects.js';
+import { PER_MOUNT } from '../../../mount/flags.js';
+import { parseOptions, splitOptions } from '../../../mount/options.js';
 import { OPTIONS_ANNOTATION } from '../manifests/schema/storage-schema.js';
 import { namedFiles } from '../manifests/schema/volume-schema.js';
-import type { VolumeSource } from '../../../drivers/kind.js';
 
 const GROUP_ANNOTATION = 'pv.beta.kubernetes.io/gid';
 /** Usual modes without their leading zero. Larger ones are refused. */

@@ -1,11 +1,11 @@
 import { isDeepStrictEqual } from 'node:util';
+import { SetMap } from '../../../base/set-map.js';
 import {
   objectKey,
   refOf,
   type Kind,
   type KubeObject,
 } from '../../../drivers/kubernetes/objects.js';
-import { SetMap } from '../../../base/set-map.js';
 
 export type ObjectOf<K extends Kind> = Extract<KubeObject, { kind: K }>;
 

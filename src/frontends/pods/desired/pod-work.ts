@@ -1,14 +1,14 @@
 import { isDeepStrictEqual } from 'node:util';
 import { SKIP_ZERO_CHECK } from '../../../block/request.js';
+import type { Work } from '../../../core/set-up.js';
+import type { SubPath } from '../../../core/volume/sub-paths.js';
+import type { VolumeKind, VolumeSource } from '../../../drivers/kind.js';
 import { annotationList } from '../../../drivers/kubernetes/annotations.js';
+import type { Pod } from '../../../drivers/kubernetes/objects.js';
 import { MS } from '../../../mount/flags.js';
 import { parseOptions } from '../../../mount/options.js';
-import type { VolumeKind, VolumeSource } from '../../../drivers/kind.js';
 import type { VolumeLocation } from '../../../store/layout.js';
-import type { Pod } from '../../../drivers/kubernetes/objects.js';
-import type { SubPath } from '../../../core/volume/sub-paths.js';
 import { manifestWarnings } from './manifest-warnings.js';
-import type { Work } from '../../../core/set-up.js';
 
 /** Each entry is parsed alone, so that a later `rw` can't cancel an `ro` and allow a format. */
 const asksForReadOnly = (entry: string): boolean => (parseOptions([entry]).set & MS.RDONLY) !== 0;

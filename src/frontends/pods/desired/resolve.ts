@@ -2,17 +2,17 @@
 import { hash } from 'node:crypto';
 import { posix } from 'node:path';
 import { messageOf } from '../../../base/errors.js';
+import { failure, VolumeError } from '../../../base/volume-error.js';
 import type { DesiredVolume } from '../../../core/reconciler/ports.js';
-import type { VolumeLocation } from '../../../store/layout.js';
+import type { SubPath } from '../../../core/volume/sub-paths.js';
+import type { Lookup, VolumeSource } from '../../../drivers/kind.js';
 import type { Pod, Volume } from '../../../drivers/kubernetes/objects.js';
 import { allContainers } from '../../../drivers/kubernetes/pod-fields.js';
-import { failure, VolumeError } from '../../../base/volume-error.js';
-import type { Lookup, VolumeSource } from '../../../drivers/kind.js';
-import type { SubPath } from '../../../core/volume/sub-paths.js';
+import type { VolumeLocation } from '../../../store/layout.js';
 import type { Claims } from '../claims/claims.js';
 import { subPathsOf } from '../container-mounts.js';
-import type { ObjectReader } from './object-store.js';
 import type { Kinds } from '../plugins/kinds.js';
+import type { ObjectReader } from './object-store.js';
 import { PodWork } from './pod-work.js';
 
 const NONE: readonly never[] = [];

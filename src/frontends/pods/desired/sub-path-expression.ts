@@ -1,9 +1,9 @@
 /** subPathExpr, expanded from a container's environment. Only the variables it uses are read. */
 import { subPathFault } from '../../../base/path-faults.js';
-import type { Container, EnvVarSource, Pod } from '../../../drivers/kubernetes/objects.js';
 import { VolumeError } from '../../../base/volume-error.js';
-import { dataOf, valueOf } from '../../../drivers/kubernetes/object-data.js';
 import type { Lookup } from '../../../drivers/kind.js';
+import { dataOf, valueOf } from '../../../drivers/kubernetes/object-data.js';
+import type { Container, EnvVarSource, Pod } from '../../../drivers/kubernetes/objects.js';
 import { fieldOf, resourceOf } from '../../../drivers/kubernetes/pod-fields.js';
 
 /** Too long for any path. Cutting there stops variables that double one another. */

@@ -1,6 +1,6 @@
 // Decides what a document is. Skipping a pod by mistake would tear it down, so doubt is an error.
-import type { Mapping } from './schema/fields.js';
 import { type Kind, KINDS } from '../../../drivers/kubernetes/objects.js';
+import type { Mapping } from './schema/fields.js';
 import { suggest } from './schema/suggest.js';
 
 export type Classified =

@@ -1,17 +1,5 @@
 import type * as z from 'zod';
 import type { Sliced } from '../../../base/slices.js';
-import { configMapSchema, secretSchema } from './schema/data-schema.js';
-import {
-  describePosition,
-  describeProblem,
-  ManifestError,
-  type FilePosition,
-  type Problem,
-} from './errors.js';
-import { isMapping, type Mapping, type Path, tryParse, wrongType } from './schema/fields.js';
-import { classify } from './classify.js';
-import { LIMITS } from './limits.js';
-import { isDnsLabel } from './schema/names.js';
 import {
   DEFAULT_NAMESPACE,
   type Kind,
@@ -19,6 +7,18 @@ import {
   objectKey,
   refOf,
 } from '../../../drivers/kubernetes/objects.js';
+import { classify } from './classify.js';
+import {
+  describePosition,
+  describeProblem,
+  ManifestError,
+  type FilePosition,
+  type Problem,
+} from './errors.js';
+import { LIMITS } from './limits.js';
+import { configMapSchema, secretSchema } from './schema/data-schema.js';
+import { isMapping, type Mapping, type Path, tryParse, wrongType } from './schema/fields.js';
+import { isDnsLabel } from './schema/names.js';
 import { podSchema } from './schema/pod-schema.js';
 import { claimSchema, persistentVolumeSchema } from './schema/storage-schema.js';
 

@@ -1,10 +1,10 @@
 import * as z from 'zod';
 import { atOnce, type Sliced } from '../../../base/slices.js';
+import { KINDS, type KubeObject, type ObjectRef } from '../../../drivers/kubernetes/objects.js';
+import { isKind, suggestKind } from './classify.js';
 import { Collector, formatPath, type Origin } from './collector.js';
 import { mapping, refuse, tryParse } from './schema/fields.js';
-import { isKind, suggestKind } from './classify.js';
 import { namespace, objectName } from './schema/names.js';
-import { KINDS, type KubeObject, type ObjectRef } from '../../../drivers/kubernetes/objects.js';
 
 /**
  * Validates an object, a List, or an array of those. It is all or nothing: any problem throws a

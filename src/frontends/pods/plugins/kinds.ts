@@ -1,8 +1,8 @@
-import { isPluginName } from '../../../store/layout.js';
 import type { VolumeKind, VolumeSource } from '../../../drivers/kind.js';
 import type { Mounter } from '../../../mount/mounter.js';
-import { adapt } from './plugin-adapter.js';
+import { isPluginName } from '../../../store/layout.js';
 import type { VolumePlugin } from './plugin.js';
+import { adapt } from './plugin-adapter.js';
 
 const CONTENTS: readonly unknown[] = ['disposable', 'secret', 'kept'];
 

@@ -1,16 +1,8 @@
 /** An embedder's plugin, as a kind of volume like any other. */
-import { checkPath } from '../../../mount/arguments.js';
-import type { Mounter } from '../../../mount/mounter.js';
 import { below, isWithin } from '../../../base/paths.js';
-import { Place } from '../../../mount/place.js';
-import * as steps from '../../../mount/steps.js';
-import { bindDevice } from '../../../drivers/disk/bind-device.js';
-import { diskStaging } from '../../../drivers/disk/disk-stager.js';
-import type { VolumeKind } from '../../../drivers/kind.js';
-import type { Pod } from '../../../drivers/kubernetes/objects.js';
 import { failure } from '../../../base/volume-error.js';
-import { writeFiles } from '../../../core/volume/atomic-writer.js';
 import type { Staged } from '../../../core/reconciler/ports.js';
+import { writeFiles } from '../../../core/volume/atomic-writer.js';
 import { ensureBind, ensureTmpfs } from '../../../core/volume/ensure-mount.js';
 import {
   askSource,
@@ -19,6 +11,14 @@ import {
   rootOf,
   type VolumeSetup,
 } from '../../../core/volume/setup.js';
+import { bindDevice } from '../../../drivers/disk/bind-device.js';
+import { diskStaging } from '../../../drivers/disk/disk-stager.js';
+import type { VolumeKind } from '../../../drivers/kind.js';
+import type { Pod } from '../../../drivers/kubernetes/objects.js';
+import { checkPath } from '../../../mount/arguments.js';
+import type { Mounter } from '../../../mount/mounter.js';
+import { Place } from '../../../mount/place.js';
+import * as steps from '../../../mount/steps.js';
 import type { SetUpContext, SetUpResult, VolumePlugin } from './plugin.js';
 
 /** A plugin may mount and unmount by itself, which `setup.top` would not show. */

@@ -1,9 +1,9 @@
 /** The public contract of an embedder's kind of volume. plugin-adapter.ts makes a driver of it. */
-import type { Mounter } from '../../../mount/mounter.js';
+import type { VolumeFile } from '../../../core/volume/payload.js';
 import type { Resolver } from '../../../drivers/kind.js';
 import type { Pod } from '../../../drivers/kubernetes/objects.js';
+import type { Mounter } from '../../../mount/mounter.js';
 import type { Contents } from '../../../teardown/site.js';
-import type { VolumeFile } from '../../../core/volume/payload.js';
 
 /** A block device, which is staged once and shared by the pods that use it. */
 export interface PluginDevice {

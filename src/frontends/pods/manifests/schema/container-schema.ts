@@ -1,4 +1,5 @@
 import * as z from 'zod';
+import type { Container, ResourceList } from '../../../../drivers/kubernetes/objects.js';
 import { envFieldRef, isExposedResource, resourceFieldRef } from './downward-schema.js';
 import {
   anyText,
@@ -20,7 +21,6 @@ import {
   wrongType,
 } from './fields.js';
 import { dataKey, dnsLabel, nonEmptyText, objectName, subPath } from './names.js';
-import type { Container, ResourceList } from '../../../../drivers/kubernetes/objects.js';
 
 const volumeMount = mapping({
   name: dnsLabel,

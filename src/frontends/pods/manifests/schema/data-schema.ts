@@ -1,5 +1,7 @@
 // Secrets and ConfigMaps. Their annotations are dropped: `kubectl apply` copies the values there.
 import * as z from 'zod';
+import type { ConfigMap, Secret } from '../../../../drivers/kubernetes/objects.js';
+import { LIMITS } from '../limits.js';
 import {
   type Context,
   hasEnoughProblems,
@@ -8,9 +10,7 @@ import {
   refuse,
   wrongType,
 } from './fields.js';
-import { LIMITS } from '../limits.js';
 import { dataKeyFault, METADATA_OPTIONS, namespace, objectName } from './names.js';
-import type { ConfigMap, Secret } from '../../../../drivers/kubernetes/objects.js';
 
 type Data = ReadonlyMap<string, Uint8Array>;
 

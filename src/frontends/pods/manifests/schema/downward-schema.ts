@@ -1,8 +1,8 @@
 // References to a pod's own fields and resources, from a volume or from `env`.
 import * as z from 'zod';
+import type { ResourceFieldRef } from '../../../../drivers/kubernetes/objects.js';
 import { blankIsAbsent, checkedString, mapping, readQuantity } from './fields.js';
 import { dnsLabel, isLabelKey } from './names.js';
-import type { ResourceFieldRef } from '../../../../drivers/kubernetes/objects.js';
 
 const IDENTITY_FIELDS = ['metadata.name', 'metadata.namespace', 'metadata.uid'];
 

@@ -2,6 +2,9 @@
 import { posix } from 'node:path';
 import * as z from 'zod';
 import { pathFault, subPathFault, textFault } from '../../../../base/path-faults.js';
+import { DEFAULT_NAMESPACE, type StringMap } from '../../../../drivers/kubernetes/objects.js';
+import { isPluginName } from '../../../../store/layout.js';
+import { LIMITS } from '../limits.js';
 import {
   blankIsAbsent,
   checkedString,
@@ -11,9 +14,6 @@ import {
   refuse,
   wrongType,
 } from './fields.js';
-import { isPluginName } from '../../../../store/layout.js';
-import { LIMITS } from '../limits.js';
-import { DEFAULT_NAMESPACE, type StringMap } from '../../../../drivers/kubernetes/objects.js';
 
 const DNS_LABEL = /^[a-z0-9](?:[-a-z0-9]*[a-z0-9])?$/;
 const LABEL_WORD = /^[A-Za-z0-9](?:[-\w.]{0,61}[A-Za-z0-9])?$/;

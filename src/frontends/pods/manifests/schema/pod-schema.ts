@@ -1,5 +1,12 @@
 import { createHash } from 'node:crypto';
 import * as z from 'zod';
+import type {
+  Container,
+  Pod,
+  PodMetadata,
+  PodSpec,
+  Volume,
+} from '../../../../drivers/kubernetes/objects.js';
 import { container, resourceAmounts, resourceList } from './container-schema.js';
 import {
   blankIsAbsent,
@@ -13,13 +20,6 @@ import {
   userOrGroupId,
 } from './fields.js';
 import { annotations, labels, METADATA_OPTIONS, namespace, objectName, uid } from './names.js';
-import type {
-  Container,
-  Pod,
-  PodMetadata,
-  PodSpec,
-  Volume,
-} from '../../../../drivers/kubernetes/objects.js';
 import { suggest } from './suggest.js';
 import { volume } from './volume-schema.js';
 

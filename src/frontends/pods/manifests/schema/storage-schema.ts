@@ -1,5 +1,9 @@
 // PersistentVolumes and their claims.
 import * as z from 'zod';
+import type {
+  PersistentVolume,
+  PersistentVolumeClaim,
+} from '../../../../drivers/kubernetes/objects.js';
 import { splitOptions } from '../../../../mount/options.js';
 import {
   anyText,
@@ -24,10 +28,6 @@ import {
   nonEmptyText,
   objectName,
 } from './names.js';
-import type {
-  PersistentVolume,
-  PersistentVolumeClaim,
-} from '../../../../drivers/kubernetes/objects.js';
 import { awsEbsSchema, cinderSchema, hostPathSchema, LACKED_TYPES } from './volume-schema.js';
 
 // Kubernetes prefers these to the fields that replaced them.

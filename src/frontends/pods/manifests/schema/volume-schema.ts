@@ -1,4 +1,10 @@
 // A pod's volumes. Unknown fields are refused, since ignoring one could change what is mounted.
+import {
+  HOST_PATH_TYPES,
+  type EmptyDirSource,
+  type Projection,
+  type Volume,
+} from '../../../../drivers/kubernetes/objects.js';
 import { resourceFieldRef, volumeFieldRef } from './downward-schema.js';
 import {
   blankIsAbsent,
@@ -28,8 +34,6 @@ import {
   nonEmptyText,
   objectName,
 } from './names.js';
-import type { EmptyDirSource, Projection, Volume } from '../../../../drivers/kubernetes/objects.js';
-import { HOST_PATH_TYPES } from '../../../../drivers/kubernetes/objects.js';
 
 /** Kubernetes types that we lack, valid both in a pod and in a PersistentVolume. */
 export const LACKED_TYPES = [

@@ -1,6 +1,6 @@
+import { LIMITS } from '../limits.js';
 import type { Path } from '../schema/fields.js';
 import { afterSpace, endOfValue, jsonLocator } from './json-offsets.js';
-import { LIMITS } from '../limits.js';
 
 export interface TextDocument {
   readonly value: unknown;

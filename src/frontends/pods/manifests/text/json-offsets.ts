@@ -1,6 +1,6 @@
 // Where a field is in JSON text, for reports. A syntax tree would take a hundred times longer.
-import type { Path } from '../schema/fields.js';
 import { LIMITS } from '../limits.js';
+import type { Path } from '../schema/fields.js';
 
 interface Child {
   readonly key: string | number;

@@ -11,8 +11,8 @@ import {
   Lexer,
   Parser,
 } from 'yaml';
-import type { Path } from '../schema/fields.js';
 import { LIMITS } from '../limits.js';
+import type { Path } from '../schema/fields.js';
 
 export class YamlFault extends Error {
   readonly offset: number;

@@ -9,8 +9,8 @@ import {
   Scalar,
   type YAMLMap,
 } from 'yaml';
-import { isMapping } from '../schema/fields.js';
 import { LIMITS } from '../limits.js';
+import { isMapping } from '../schema/fields.js';
 import { YamlFault } from './yaml-syntax.js';
 
 const WORDS = new Map<string, boolean | null>([
