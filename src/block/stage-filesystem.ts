@@ -23,7 +23,7 @@ async function mount(area: StagingArea, candidate: Candidate, readOnly: boolean)
   ];
   await directory.run([], { create: area.directoryMode });
   const filesystem = { source: disk.path, type: request.fsType, options };
-  const mountId = await mountOn(directory, filesystem);
+  const { mountId } = await mountOn(directory, filesystem);
 
   // mount(2) takes its source by name, so see what it got.
   const staging = await area.stagingAt(directory);

@@ -2,7 +2,13 @@ import { hasCode } from '../base/errors.js';
 import { below } from '../base/paths.js';
 import { watchChanges } from '../mount/changes.js';
 import type { Place } from '../mount/place.js';
-import { expectIdentity, identify, tolerating, type Step } from '../mount/steps.js';
+import {
+  expectIdentity,
+  identify,
+  tolerating,
+  type Identified,
+  type Step,
+} from '../mount/steps.js';
 import type { KnownMount } from '../teardown/known-mounts.js';
 
 export interface WatchedMount {
@@ -10,6 +16,8 @@ export interface WatchedMount {
   mountId: number;
   /** What we made it as, if it is ours and the only layer at its path. */
   own?: KnownMount['kind'];
+  /** As the batch that mounted it saw it, which spares a look. */
+  made?: Identified | undefined;
 }
 
 interface Watch extends KnownMount {
@@ -64,7 +72,8 @@ export class DriftWatch {
   ): Promise<void> {
     this.forget(owner);
     if (mounts.length === 0) return;
-    const tops = await this.#identify(mounts);
+    const made = mounts.map((mount) => mount.made);
+    const tops = made.includes(undefined) ? await this.#identify(mounts) : made;
     const known = mounts.map(({ path, mountId, own }, index): KnownMount => {
       const top = tops[index]?.mountId === mountId ? tops[index] : undefined;
       const isTrusted = own === 'tmpfs' ? top?.hasHandle : top?.hasAttributes;

@@ -102,12 +102,12 @@ export async function setUpVolume(
     setup.isCovered = ready.isCovered ?? false;
     setup.top = { ...setup.top, own: left?.kind };
   } else {
-    const { path: made, refreshInMs, stale } = await work.driver.setUp(work.spec, setup, staged);
-    ready = { path: made, refreshInMs, stale, isCovered: setup.isCovered };
+    const { path: given, refreshInMs, stale } = await work.driver.setUp(work.spec, setup, staged);
+    ready = { path: given, refreshInMs, stale, isCovered: setup.isCovered };
   }
 
-  const { isMountPoint, mountId, own } = setup.top;
-  const mounts: WatchedMount[] = isMountPoint ? [{ path, mountId, own }] : [];
+  const { isMountPoint, mountId, own, made } = setup.top;
+  const mounts: WatchedMount[] = isMountPoint ? [{ path, mountId, own, made }] : [];
   if (work.subPaths.length > 0 || hadSubPaths) {
     const subPaths = work.subPaths.map((each) =>
       starting.includes(each.container) ? { ...each, isDeferred: false } : each,

@@ -3,7 +3,7 @@ import { MS } from './flags.js';
 import { mountStep, type MountCall } from './mount-steps.js';
 import { maskOptions, maskSource, parseOptions, type ParsedOptions } from './options.js';
 import type { Place } from './place.js';
-import { locate } from './steps.js';
+import { identify, type Identified } from './steps.js';
 
 export interface FilesystemRequest {
   source: string;
@@ -41,8 +41,8 @@ export function describeAttempt(error: unknown, request: Partial<FilesystemReque
   return error;
 }
 
-/** Mounts a filesystem on a place that has no mount yet, and gives the new mount's id. */
-export async function mountOn(target: Place, request: FilesystemRequest): Promise<number> {
+/** Mounts a filesystem on a place that has no mount yet, and gives the new mount. */
+export async function mountOn(target: Place, request: FilesystemRequest): Promise<Identified> {
   const parsed = parseOptions(request.options);
   if (parsed.set & (MS.BIND | MS.MOVE | MS.REMOUNT)) {
     throw mountError('EINVAL', 'mount', target.path, 'bind, move and remount are not options here');
@@ -51,8 +51,8 @@ export async function mountOn(target: Place, request: FilesystemRequest): Promis
   const top = target.parent.across(target.name);
   const propagate = parsed.propagation.map((flags) => mountStep({ flags }));
   try {
-    const results = await target.run([mount, ...top.route(), ...propagate, locate()]);
-    return (results.at(-1) as { mountId: number }).mountId;
+    const results = await target.run([mount, ...top.route(), ...propagate, identify()]);
+    return results.at(-1) as Identified;
   } catch (error) {
     throw describeAttempt(error, request);
   }

@@ -2,12 +2,17 @@ import { hasCode } from '../base/errors.js';
 import { mountOn } from './filesystem.js';
 import { isWithheld } from './handle.js';
 import type { Place } from './place.js';
+import type { Identified } from './steps.js';
 
 let allowsNoswap = true;
 
-/** Mounts a tmpfs that stays out of swap where the kernel allows that, and gives the mount's id. */
-export async function mountTmpfs(place: Place, source: string, options: string[]): Promise<number> {
-  const mount = (...more: string[]): Promise<number> =>
+/** Mounts a tmpfs that stays out of swap where the kernel allows that. */
+export async function mountTmpfs(
+  place: Place,
+  source: string,
+  options: string[],
+): Promise<Identified> {
+  const mount = (...more: string[]): Promise<Identified> =>
     mountOn(place, { source, type: 'tmpfs', options: [...options, ...more] });
   if (!allowsNoswap || isWithheld('noswap')) return mount();
   try {
@@ -15,8 +20,8 @@ export async function mountTmpfs(place: Place, source: string, options: string[]
   } catch (error) {
     // It needs Linux 6.4, and the first user namespace.
     if (!hasCode(error, 'EINVAL')) throw error;
-    const mountId = await mount();
+    const mounted = await mount();
     allowsNoswap = false;
-    return mountId;
+    return mounted;
   }
 }

@@ -73,8 +73,8 @@ export async function ensureTmpfs(
   const size = sizeBytes === undefined ? [] : [`size=${sizeBytes}`];
   if (!kept) {
     const options = mode === undefined ? size : [...size, `mode=${mode.toString(8)}`];
-    const mountId = await mountTmpfs(setup.place, source, options);
-    setup.top = { isMountPoint: true, mountId, own: 'tmpfs' };
+    const made = await mountTmpfs(setup.place, source, options);
+    setup.top = { isMountPoint: true, mountId: made.mountId, own: 'tmpfs', made };
     return;
   }
   setup.isCovered = kept.source !== source;

@@ -1,6 +1,6 @@
 import type { Results } from '../../mount/native/step.js';
 import type { Place } from '../../mount/place.js';
-import type { Location, Step } from '../../mount/steps.js';
+import type { Identified, Location, Step } from '../../mount/steps.js';
 import type { Site } from '../../teardown/site.js';
 import type { SetUpOperation } from '../reconciler/ports.js';
 import { SourceQueue, type SourceCall } from './source-queue.js';
@@ -38,7 +38,7 @@ export interface VolumeSetup extends Omit<SetUpOperation, CoreOnly> {
   /** The volume's directory itself. Calls on it fail while it is a mount point: see `rootOf`. */
   readonly place: Place;
   /** The top mount on that directory, if any. Helpers that mount or unmount keep it current. */
-  top: Location & { own?: 'tmpfs' | 'bind' | undefined };
+  top: Location & { own?: 'tmpfs' | 'bind' | undefined; made?: Identified };
   /** `top` is someone else's mount, which stays. Nothing in it may be made or changed. */
   isCovered: boolean;
   readonly isSecret: boolean;

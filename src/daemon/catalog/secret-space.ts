@@ -25,7 +25,7 @@ export class SecretSpace {
     const found = await this.find();
     if (found) return found;
     await this.#mountPoint.run([], { create: 0o700 });
-    return this.#inside(await mountTmpfs(this.#mountPoint, SOURCE, OPTIONS));
+    return this.#inside((await mountTmpfs(this.#mountPoint, SOURCE, OPTIONS)).mountId);
   }
 
   async releaseIfEmpty(): Promise<void> {
