@@ -206,6 +206,9 @@ t.test(
       if (quarter === 2 || quarter === 4) await sleep(6000);
       usages.push(chaos.daemon.usage());
     }
+    // On a loaded machine the last of them may end later.
+    const hasNoMoreThreads = () => chaos.daemon.usage().threads <= usages[1].threads;
+    await t.resolves(eventually(hasNoMoreThreads), 'no thread is leaked');
     world.checkCanaries();
     t.doesNotThrow(() => world.checkLive(), 'nothing that the live pod has is changed');
     await chaos.removeAnchor();
@@ -216,7 +219,6 @@ t.test(
 
     const [, half, , end] = usages;
     t.ok(end.descriptors <= half.descriptors + 2, 'no descriptor is leaked');
-    t.ok(end.threads <= half.threads, 'no thread is leaked');
     t.ok(end.rssMiB <= half.rssMiB + 20, 'RSS is flat');
     t.same(fs.readdirSync(`${world.root}/pods`), [], 'no pod is left');
     t.same(
