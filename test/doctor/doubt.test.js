@@ -255,7 +255,7 @@ t.test('orphans that go together are each checked as one alone is', asRoot, asyn
   t.same(readdirSync(`${node.root}/pods`).sort(), spared.map(({ uid }) => uid).sort());
   t.ok(spared.every(({ volume }) => existsSync(`${volume('empty-dir', 'cache')}/file`)));
   t.strictSame(support.snapshot(`${node.base}/data`), planted);
-  const kept = await listQuarantine(examiner.root.quarantine);
+  const kept = await listQuarantine(examiner.root.place.child('quarantine'));
   t.same(Object.fromEntries(kept.map(({ pod, handle }) => [pod.uid, handle])), {
     [written.uid]: 'vol-pv',
     [strewn.uid]: 'vol-pv',
