@@ -10,8 +10,13 @@ import { unmountSite } from '../teardown/unmount-site.js';
 import type { WatchedMount } from './drift.js';
 import type { Driver } from './driver.js';
 import type { OperationContext, SetUpOperation, VolumeReady } from './reconciler/ports.js';
-import { layersAt } from './volume/ensure-mount.js';
-import { NOT_MOUNTED, rootOf, type VolumeOptions, type VolumeSetup } from './volume/setup.js';
+import {
+  NOT_MOUNTED,
+  lookAtSource,
+  rootOf,
+  type VolumeOptions,
+  type VolumeSetup,
+} from './volume/setup.js';
 import { bindSubPaths, type SubPath } from './volume/sub-paths.js';
 import { orThrow, type Workspace } from './workspace.js';
 
@@ -79,7 +84,11 @@ async function isAsLeft(setup: VolumeSetup, left: KnownMount | undefined): Promi
   const { place, top } = setup;
   if (!left || !top.isMountPoint) return !left && !top.isMountPoint;
   const [{ identity }] = await place.parent.run([steps.identify(place.name)]);
-  return identity === left.identity && !(await layersAt(place, top)).at(-1)?.deleted;
+  if (identity !== left.identity) return false;
+  if (left.kind !== 'bind') return true;
+  // Not from the table, since a deletion raises no mount event.
+  const [path] = await lookAtSource(setup, rootOf(setup), [steps.realPath]);
+  return !path.endsWith(' (deleted)');
 }
 
 export async function setUpVolume(

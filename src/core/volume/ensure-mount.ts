@@ -116,22 +116,20 @@ export async function ensureBindAt(setup: VolumeSetup, spec: BindSpec): Promise<
 
   // Not the source's path, which a subPathExpr may have taken from a Secret.
   const label = `the source of ${target.path}`;
-  // The kernel names no path that is longer than PATH_MAX, as a volume's with a subPath can be.
-  const isSameInode = async (mount: MountEntry): Promise<boolean> => {
-    const [wanted] = await lookAtSource(setup, source, [stat()], label);
-    const [top] = await target.parent.run([stat(target.name)]);
-    return top.mountId === mount.id && top.inode === wanted.inode;
-  };
   const isRight = async (mount: MountEntry): Promise<boolean> => {
-    const look = [tolerating(realPath, 'ENAMETOOLONG'), locate()] as const;
-    const [path, { mountId }] = await lookAtSource(setup, source, look, label);
+    // The kernel names no path that is longer than PATH_MAX, as a volume's with a subPath can be.
+    const look = [tolerating(realPath, 'ENAMETOOLONG'), stat()] as const;
+    const [path, { mountId, inode }] = await lookAtSource(setup, source, look, label);
+    // Replacing a source raises no mount event, so an older kernel's table may not show it.
+    const [top] = await target.parent.run([stat(target.name)]);
+    if (top.mountId === mount.id && top.inode !== inode) return false;
     const known = (await index.current()).byId(mountId);
     const [host] = index.reread(known ? [known] : []);
     return (
       host !== undefined &&
       !mount.deleted &&
       deviceOf(mount) === deviceOf(host) &&
-      (path === null ? await isSameInode(mount) : mount.root === pathInFilesystem(host, path)) &&
+      (path === null ? top.mountId === mount.id : mount.root === pathInFilesystem(host, path)) &&
       flagsAfter(mount.options, { set: 0, clear: 0 }) === flagsAfter(host.options, change)
     );
   };

@@ -1,6 +1,8 @@
+import assert from 'node:assert/strict';
 import * as fs from 'node:fs';
 import { Worker } from 'node:worker_threads';
 import t from 'tap';
+import { againWithout } from '../../mount/helpers.js';
 import { eventually, holdInContainer, mountTmpfs, mountsUnder } from '../../support/index.js';
 import { bind, plantCanary, snapshot, umount } from '../../support/index.js';
 import { PATIENCE } from '../../support/manager.js';
@@ -190,6 +192,9 @@ const SWAPPER = `
     }
   }`;
 
+// The swapper and the retries leave little CPU on an emulated machine.
+const SLOWLY = { timeoutMs: 120_000, intervalMs: 50 };
+
 t.test('a directory that keeps turning into a symlink never leads out', async (t) => {
   const { node, data, outside } = await nodeWithData(t);
   const planted = snapshot(outside);
@@ -207,9 +212,11 @@ t.test('a directory that keeps turning into a symlink never leads out', async (t
     const pods = names.map((name) => pod(name, volumes, mounting({ subPath: 'swapped/nested' })));
     await node.manager.apply(pods);
     const statuses = await eventually(() => {
-      const all = names.map((name) => node.status(name).volumes[0]);
-      return all.every(({ phase, reason }) => phase === 'ready' || /SubPath/.test(reason)) && all;
-    });
+      const all = node.manager.status().pods.map((status) => status.volumes[0]);
+      const isOpen = ({ phase, reason }) => phase !== 'ready' && !/SubPath/.test(reason);
+      assert.deepEqual(all.filter(isOpen), []);
+      return all;
+    }, SLOWLY);
     for (const { phase } of statuses) outcomes.add(phase);
     for (const { root } of mountsUnder(node.root)) roots.add(root);
     await Promise.all(names.map(node.down));
@@ -251,9 +258,26 @@ t.test('a directory that was deleted and remade is bound again', async (t) => {
 t.test("so is a local volume's own directory", async (t) => {
   const { node, data } = await nodeWithData(t);
   const { path } = await node.up([dataPod('p', undefined)]);
-  remake(data, 'new');
-  await node.manager.prepareContainer({ name: 'p' }, 'c', PATIENCE);
-  t.equal(read(`${path}/f`), 'new');
+  for (const text of ['new', 'newer']) {
+    // This leaves the table current, so that it is not read again.
+    await node.ready('p');
+    remake(data, text);
+    await node.manager.prepareContainer({ name: 'p' }, 'c', PATIENCE);
+    t.equal(read(`${path}/f`), text);
+  }
+});
+
+t.test('so is a directory that was moved away and remade', async (t) => {
+  const { node, data } = await nodeWithData(t);
+  const { sources } = await node.up([dataPod('p', 'db')]);
+  for (const text of ['new', 'newer']) {
+    await node.ready('p');
+    fs.renameSync(`${data}/db`, `${data}/before-${text}`);
+    fs.mkdirSync(`${data}/db`);
+    fs.writeFileSync(`${data}/db/f`, text);
+    await node.manager.prepareContainer({ name: 'p' }, 'c', PATIENCE);
+    t.equal(read(`${sources[0]}/f`), text);
+  }
 });
 
 t.test('starting a container leaves the modes that the pod chose', async (t) => {
@@ -305,3 +329,5 @@ t.test('a deferred subPath is what an init container made of it', async (t) => {
   await node.down('p');
   t.same([mountsUnder(node.root), fs.readdirSync(`${node.root}/pods`)], [[], []]);
 });
+
+againWithout(t, import.meta.filename, ['fanotify']);
