@@ -174,7 +174,8 @@ qemu=(
   -nodefaults -no-user-config -nic none -display none -no-reboot
   -L "$work/qemu/usr/share/qemu" -L "$work/qemu/usr/share/seabios"
   -kernel "$work/vmlinuz" -initrd "$run/initrd"
-  -append 'console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests'
+  # At fixed addresses, QEMU reuses its translation of the libraries for each new process.
+  -append 'console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests norandmaps'
   -serial "file:$run/console.log" -serial "file:$run/status"
   -chardev stdio,id=out,signal=off -device virtio-serial-pci -device virtserialport,chardev=out
   -qmp "unix:$run/qmp.sock,server=on,wait=off"
