@@ -1,7 +1,10 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 
+/** Only a failing test waits this long. An emulated machine needs more. */
+export const PATIENCE_MS = Number(process.env.PATIENCE_MS ?? 20_000);
+
 /** Calls `check` until it returns something truthy, and resolves to that. A throw means not yet. */
-export async function eventually(check, { timeoutMs = 20_000, intervalMs = 10 } = {}) {
+export async function eventually(check, { timeoutMs = PATIENCE_MS, intervalMs = 10 } = {}) {
   const deadline = performance.now() + timeoutMs;
   for (;;) {
     let cause;

@@ -30,7 +30,7 @@ export const volumes = {
 };
 
 /** Long enough for a loaded machine. A test that passes never waits this long. */
-export const PATIENCE = { timeoutMs: 20_000 };
+export const PATIENCE = { timeoutMs: PATIENCE_MS };
 
 /** A manager that closes when the test ends, with its events and some shorthand. */
 export async function openManager(t, root, options = {}) {
