@@ -18,7 +18,7 @@ const EVERYWHERE = ['test/vm', 'test/mount', 'test/teardown/known-mounts.test.js
 const VOLUMES = ['test/core/volume', 'test/drivers'];
 
 // MOUNTWARDEN_WITHOUT withholds nothing here, and spares each file its second run on fallbacks.
-const GUEST = `export TAP_TIMEOUT=900 MOUNTWARDEN_WITHOUT=none
+const GUEST = `export TAP_TIMEOUT=900 PATIENCE_MS=180000 MOUNTWARDEN_WITHOUT=none
 for file; do "$0" "$file"; echo "#vm ended $?"; done`;
 
 async function tellQemu(work, ...commands) {

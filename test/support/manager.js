@@ -1,5 +1,6 @@
 // Objects and a manager, for tests that go through the public API.
 import { VolumeManager } from 'mountwarden/volumes';
+import { PATIENCE_MS } from './eventually.js';
 
 export const pod = (name, volumes, spec = {}) => ({
   apiVersion: 'v1',

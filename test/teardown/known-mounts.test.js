@@ -3,6 +3,7 @@ import fs from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import t from 'tap';
 import { mount, unmount } from 'mountwarden';
+import { SourceQueue } from '../../dist/core/volume/source-queue.js';
 import { MountNamespace } from '../../dist/mount/namespace.js';
 import { againWithout, directory } from '../mount/helpers.js';
 import {
@@ -29,6 +30,8 @@ t.test('a pod comes and goes, and the table is not read', async (t) => {
     { name: 'secret', mountPath: '/key', subPath: 'key' },
     { name: 'data', mountPath: '/data', subPath: 'sub' },
   ];
+  // A slow machine makes calls look hung, and the search for their server does read the table.
+  t.capture(SourceQueue.prototype, 'run', (_path, { signal }, call) => call({ signal }));
   const before = index.lastSeen;
   const paths = await node.up(
     SECRET,

@@ -192,9 +192,6 @@ const SWAPPER = `
     }
   }`;
 
-// The swapper and the retries leave little CPU on an emulated machine.
-const SLOWLY = { timeoutMs: 120_000, intervalMs: 50 };
-
 t.test('a directory that keeps turning into a symlink never leads out', async (t) => {
   const { node, data, outside } = await nodeWithData(t);
   const planted = snapshot(outside);
@@ -216,7 +213,7 @@ t.test('a directory that keeps turning into a symlink never leads out', async (t
       const isOpen = ({ phase, reason }) => phase !== 'ready' && !/SubPath/.test(reason);
       assert.deepEqual(all.filter(isOpen), []);
       return all;
-    }, SLOWLY);
+    });
     for (const { phase } of statuses) outcomes.add(phase);
     for (const { root } of mountsUnder(node.root)) roots.add(root);
     await Promise.all(names.map(node.down));
